@@ -39,3 +39,8 @@ pub fn new_id(now: Time) -> String {
 pub fn new_secret() -> String {
     format!("pps_{}", BASE64_URL_SAFE_NO_PAD.encode(random_bytes::<32>()))
 }
+
+/// Whether it has the shape of a [`new_secret`].
+pub fn is_secret(text: &str) -> bool {
+    text.strip_prefix("pps_").and_then(|rest| BASE64_URL_SAFE_NO_PAD.decode(rest).ok()).is_some_and(|it| it.len() == 32)
+}

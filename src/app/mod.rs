@@ -4,11 +4,12 @@ mod reload;
 
 use std::{
     net::SocketAddr,
+    path::PathBuf,
     sync::{Arc, atomic::Ordering},
     time::Duration,
 };
 
-use moka::sync::Cache;
+use quick_cache::sync::Cache;
 use tokio::{
     sync::{Semaphore, watch},
     task::{JoinHandle, JoinSet},
@@ -20,7 +21,7 @@ use crate::{
     clock::Clock,
     config::{Config, Environment},
     files::Diagnostics,
-    identity::{Issuer, Issuers, Sealer, Tokens},
+    identity::{ClientSecrets, Issuer, IssuerSettings, Issuers, Sealer, Tokens},
     ledger::{Ledger, Retention},
     service::{Journal, Replica, Service, Shadow, Webhook},
     telemetry::{Metrics, Tracer},
@@ -29,7 +30,7 @@ use reload::{Reloader, Which};
 
 const FOLLOW_INTERVAL: Duration = Duration::from_millis(250);
 const SWEEP_INTERVAL: Duration = Duration::from_secs(5);
-const CACHED_EXPOSURES: u64 = 100_000;
+const CACHED_EXPOSURES: usize = 100_000;
 
 #[derive(Debug, thiserror::Error)]
 pub enum StartError {
@@ -144,14 +145,19 @@ impl App {
 }
 
 fn issuers(config: &Config, environment: Environment<'_>) -> Result<Issuers, String> {
-    let all = config.issuers.iter().map(|(name, settings)| {
-        let secret = settings
-            .introspection
-            .as_ref()
-            .map(|it| config.secret(it.client_secret_env.as_deref(), it.client_secret_file.as_deref(), environment));
-        let issuer = secret.transpose().and_then(|secret| Issuer::new(name, settings, &config.base, secret));
-        issuer.map_err(|why| format!("[issuers.{name}]: {why}"))
-    });
+    let secret = |variable: &Option<String>, file: &Option<PathBuf>| {
+        let is_set = variable.is_some() || file.is_some();
+        is_set.then(|| config.secret(variable.as_deref(), file.as_deref(), environment))
+    };
+    let issuer = |name: &str, settings: &IssuerSettings| {
+        let introspection =
+            settings.introspection.as_ref().and_then(|it| secret(&it.client_secret_env, &it.client_secret_file));
+        let sign_in = settings.sign_in.as_ref().and_then(|it| secret(&it.client_secret_env, &it.client_secret_file));
+        let secrets = ClientSecrets { introspection: introspection.transpose()?, sign_in: sign_in.transpose()? };
+        Issuer::new(name, settings, &config.base, secrets)
+    };
+    let all =
+        config.issuers.iter().map(|(name, it)| issuer(name, it).map_err(|why| format!("[issuers.{name}]: {why}")));
     Ok(Issuers { all: all.collect::<Result<_, _>>()?, own_url: config.url.clone() })
 }
 

@@ -3,7 +3,7 @@
 use super::{Config, Environment, variable};
 use crate::{
     files::{Diagnostic, Diagnostics, TomlFile},
-    identity::{IssuerSettings, secure_url},
+    identity::{IssuerSettings, SignIn, secure_url},
     model::{Duration, text::quote},
 };
 
@@ -16,6 +16,7 @@ pub fn run(config: &Config, file: &TomlFile<'_>, environment: Environment<'_>, d
     checker.limits();
     for (name, issuer) in &config.issuers {
         checker.issuer(name, issuer);
+        checker.sign_in(name, issuer);
         for (other_name, other) in config.issuers.iter().take_while(|(other_name, _)| *other_name != name) {
             checker.pair(name, issuer, other_name, other);
         }
@@ -142,6 +143,30 @@ impl Checker<'_> {
                     "set client_secret_env or client_secret_file",
                 );
             }
+        }
+    }
+
+    fn sign_in(&mut self, name: &str, issuer: &IssuerSettings) {
+        let Some(sign_in) = &issuer.sign_in else { return };
+        let (at, client) = (|key| ["issuers", name, "sign_in", key], &sign_in.client_id);
+        self.url(&["issuers", name, "sign_in"], &issuer.discovery());
+        if !issuer.issues_users() {
+            self.report(&at("client_id"), "an issuer of agents cannot sign people in", "set issues = \"both\"");
+        }
+        if client.is_empty() {
+            self.report(&at("client_id"), "client_id is empty", "register perpro as a client at the issuer");
+        } else if issuer.audience.contains(client) {
+            let message = format!("{} is an audience for agents, so its ID tokens could be exchanged", quote(client));
+            self.report(&at("client_id"), &message, "register a client that only the pages use");
+        } else if issuer.approver_clients.as_ref().is_some_and(|clients| !clients.contains(client)) {
+            self.report(&at("client_id"), &format!("{} is not in approver_clients", quote(client)), "add it there");
+        }
+        if sign_in.client_secret_env.is_some() && sign_in.client_secret_file.is_some() {
+            let help = "keep client_secret_env or client_secret_file";
+            self.report(&at("client_secret_file"), "the client secret has two sources", help);
+        }
+        if let Some(own) = SignIn::OWN_PARAMETERS.into_iter().find(|own| sign_in.parameters.contains_key(*own)) {
+            self.report(&at("parameters"), &format!("perpro sets {own} itself"), "leave it out");
         }
     }
 

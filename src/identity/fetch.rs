@@ -2,7 +2,7 @@
 
 use std::{path::Path, sync::OnceLock, time::Duration};
 
-use oauth2::{HttpRequest, HttpResponse, http};
+use oauth2::{HttpRequest, HttpResponse, RequestTokenError, basic::BasicErrorResponse, http};
 use reqwest::{Certificate, Client, redirect};
 use url::{Host, Url};
 
@@ -27,6 +27,17 @@ fn is_loopback(url: &Url) -> bool {
         Some(Host::Ipv6(address)) => address.is_loopback(),
         Some(Host::Domain(name)) => name == "localhost",
         None => false,
+    }
+}
+
+/// Nothing of the reply but its error code, since the rest might repeat a token.
+pub fn oauth_failure(error: RequestTokenError<std::io::Error, BasicErrorResponse>) -> String {
+    match error {
+        RequestTokenError::ServerResponse(reply) => format!("the issuer answered {}", quote(reply.error().as_ref())),
+        RequestTokenError::Parse(error, _) => {
+            format!("the reply is not the JSON that OAuth asks for (at {})", quote(&error.path().to_string()))
+        }
+        error => with_causes(&error),
     }
 }
 

@@ -1,20 +1,17 @@
 //! Asking an issuer about an opaque token (RFC 7662).
 
-use std::{io, sync::Arc};
+use std::sync::Arc;
 
 use oauth2::{
-    AccessToken, Client, ClientId, ClientSecret, ExtraTokenFields, IntrospectionUrl, RequestTokenError,
-    StandardRevocableToken, StandardTokenIntrospectionResponse, TokenIntrospectionResponse,
+    AccessToken, Client, ClientId, ClientSecret, ExtraTokenFields, IntrospectionUrl, StandardRevocableToken,
+    StandardTokenIntrospectionResponse, TokenIntrospectionResponse,
     basic::{BasicErrorResponse, BasicRevocationErrorResponse, BasicTokenResponse, BasicTokenType},
 };
 use serde::{Deserialize, Serialize};
 use tokio::sync::OnceCell;
 
-use super::{Refusal, key_source::KeySource};
-use crate::{
-    json::Json,
-    model::text::{quote, with_causes},
-};
+use super::{Refusal, fetch::oauth_failure, key_source::KeySource};
+use crate::json::Json;
 
 #[derive(Debug, Serialize, Deserialize)]
 struct OtherClaims(serde_json::Map<String, serde_json::Value>);
@@ -40,23 +37,9 @@ impl Introspection {
         let client = Introspecting::new(ClientId::new(self.client_id.clone()))
             .set_client_secret(ClientSecret::new(self.client_secret.clone()))
             .set_introspection_url(IntrospectionUrl::new(url.clone()).map_err(|error| failed(error.to_string()))?);
-        let issuer = Arc::clone(issuer);
-        let send = move |request| {
-            let issuer = Arc::clone(&issuer);
-            async move { issuer.fetcher.send(request).await.map_err(io::Error::other) }
-        };
-        let token = AccessToken::new(token.to_owned());
+        let (token, send) = (AccessToken::new(token.to_owned()), issuer.oauth_client());
         let reply = client.introspect(&token).set_token_type_hint("access_token").request_async(&send).await;
-        let reply = reply.map_err(|error| match error {
-            // Not its description, which might repeat the token.
-            RequestTokenError::ServerResponse(reply) => {
-                failed(format!("the issuer answered {}", quote(reply.error().as_ref())))
-            }
-            RequestTokenError::Parse(error, _) => {
-                failed(format!("the reply is not RFC 7662 JSON (at {})", quote(&error.path().to_string())))
-            }
-            error => failed(with_causes(&error)),
-        })?;
+        let reply = reply.map_err(|error| failed(oauth_failure(error)))?;
         if !reply.active() {
             return Err(Refusal::invalid("is not active", "introspection says that it is unknown, expired or revoked"));
         }

@@ -3,7 +3,7 @@
 use std::{collections::BTreeSet, path::Path, sync::Arc};
 
 use super::{
-    IssuerSettings, Refusal,
+    Challenge, IssuerSettings, Refusal, SignIn,
     claims::{Claims, malformed},
     introspection::Introspection,
     jwt::{Jwt, not_a_jwt},
@@ -23,22 +23,26 @@ use crate::{
 pub struct Issuer {
     source: Arc<KeySource>,
     introspection: Option<Introspection>,
+    sign_in: Option<SignIn>,
+}
+
+#[derive(Default)]
+pub struct ClientSecrets {
+    pub introspection: Option<String>,
+    pub sign_in: Option<String>,
 }
 
 impl Issuer {
-    pub fn new(
-        name: &str,
-        settings: &IssuerSettings,
-        base: &Path,
-        client_secret: Option<String>,
-    ) -> Result<Self, String> {
+    pub fn new(name: &str, settings: &IssuerSettings, base: &Path, secrets: ClientSecrets) -> Result<Self, String> {
         let introspection =
-            settings.introspection.as_ref().zip(client_secret).map(|(settings, client_secret)| Introspection {
+            settings.introspection.as_ref().zip(secrets.introspection).map(|(settings, client_secret)| Introspection {
                 client_id: settings.client_id.clone(),
                 client_secret,
                 url: tokio::sync::OnceCell::new_with(settings.url.clone()),
             });
-        Ok(Self { source: Arc::new(KeySource::new(name, settings, base)?), introspection })
+        let source = Arc::new(KeySource::new(name, settings, base)?);
+        let sign_in = settings.sign_in.as_ref().map(|it| SignIn::new(Arc::clone(&source), it, secrets.sign_in));
+        Ok(Self { source, introspection, sign_in })
     }
 
     pub fn keep_fresh(&self) -> impl Future<Output = ()> + use<> {
@@ -59,6 +63,7 @@ pub struct Issuers {
 pub struct VerifiedOutside<'a> {
     issuers: &'a Issuers,
     issuer: &'a Issuer,
+    settings: &'a IssuerSettings,
     claims: Json,
     subject: String,
     pub issued: Time,
@@ -75,11 +80,42 @@ impl Issuers {
             }
             None => self.introspect(token).await?,
         };
-        let read = Claims { settings: &issuer.source.settings, json: &claims };
+        self.vouched_for(issuer, &issuer.source.settings, claims, now)
+    }
+
+    pub fn sign_ins(&self) -> impl Iterator<Item = &SignIn> {
+        self.all.iter().filter_map(|issuer| issuer.sign_in.as_ref())
+    }
+
+    /// The ID token for the `code` that a browser brought back from the issuer called `name`.
+    pub async fn redeem(
+        &self,
+        name: &str,
+        (code, claimed_issuer): (&str, Option<&str>),
+        challenge: Challenge,
+        now: Time,
+    ) -> Result<VerifiedOutside<'_>, Refusal> {
+        let issuer = self.all.iter().find(|issuer| issuer.source.name == name);
+        let (issuer, sign_in) =
+            issuer.and_then(|issuer| Some((issuer, issuer.sign_in.as_ref()?))).ok_or_else(|| {
+                Refusal::invalid("is not from a trusted issuer", format!("{} has no sign_in", quote(name)))
+            })?;
+        let claims = sign_in.redeem(code, claimed_issuer, challenge, now).await.map_err(|it| issuer.blame(it))?;
+        self.vouched_for(issuer, &sign_in.id_token_settings, claims, now)
+    }
+
+    fn vouched_for<'a>(
+        &'a self,
+        issuer: &'a Issuer,
+        settings: &'a IssuerSettings,
+        claims: Json,
+        now: Time,
+    ) -> Result<VerifiedOutside<'a>, Refusal> {
+        let read = Claims { settings, json: &claims };
         let checked =
             read.lifetime(now).and_then(|lifetime| read.check_required().and(read.subject()).map(|it| (lifetime, it)));
         let ((issued, expires), subject) = checked.map_err(|refusal| issuer.blame(refusal))?;
-        Ok(VerifiedOutside { issuers: self, issuer, claims, subject, issued, expires })
+        Ok(VerifiedOutside { issuers: self, issuer, settings, claims, subject, issued, expires })
     }
 
     fn named(&self, iss: Option<&str>) -> Result<&Issuer, Refusal> {
@@ -160,12 +196,16 @@ impl VerifiedOutside<'_> {
         })
     }
 
+    pub fn display_name(&self) -> Option<&str> {
+        ["email", "preferred_username", "name"].into_iter().find_map(|name| self.claims.get(name)?.as_str())
+    }
+
     fn checked<T>(&self, check: impl FnOnce(&Claims<'_>) -> Result<T, Refusal>) -> Result<T, Refusal> {
         check(&self.claims()).map_err(|refusal| self.issuer.blame(refusal))
     }
 
     fn claims(&self) -> Claims<'_> {
-        Claims { settings: &self.issuer.source.settings, json: &self.claims }
+        Claims { settings: self.settings, json: &self.claims }
     }
 
     fn identity(&self) -> Identity {

@@ -1,11 +1,14 @@
 //! An issuer's keys: the last good set, and one shared refetch with a cool-down.
 
 use std::{
+    io,
     path::PathBuf,
     sync::{Arc, Mutex, PoisonError},
 };
 
 use arc_swap::ArcSwap;
+use futures_util::future::BoxFuture;
+use oauth2::{HttpRequest, HttpResponse};
 
 use super::{Fetcher, IssuerSettings, KeySet, Refusal, jwks::Unverified, jwt::Jwt};
 use crate::{
@@ -20,7 +23,7 @@ use crate::{
 pub struct KeySource {
     pub name: String,
     pub settings: IssuerSettings,
-    pub fetcher: Fetcher,
+    fetcher: Fetcher,
     jwks_file: Option<PathBuf>,
     bearer_token_file: Option<PathBuf>,
     keys: ArcSwap<KeySet>,
@@ -138,6 +141,17 @@ impl KeySource {
             )));
         }
         text(member).map(str::to_owned)
+    }
+
+    /// The issuer's own fetcher, in the form that the oauth2 crate takes.
+    pub fn oauth_client(
+        self: &Arc<Self>,
+    ) -> impl Fn(HttpRequest) -> BoxFuture<'static, io::Result<HttpResponse>> + use<> {
+        let source = Arc::clone(self);
+        move |request| {
+            let source = Arc::clone(&source);
+            Box::pin(async move { source.fetcher.send(request).await.map_err(io::Error::other) })
+        }
     }
 
     /// Read each time, since Kubernetes rotates it.

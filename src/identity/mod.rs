@@ -9,13 +9,15 @@ mod jwt;
 mod key_source;
 mod keyring;
 mod settings;
+mod sign_in;
 mod tokens;
 
 pub use fetch::{Fetcher, secure_url};
-pub use issuers::{Issuer, Issuers, VerifiedOutside};
+pub use issuers::{ClientSecrets, Issuer, Issuers, VerifiedOutside};
 pub use jwks::KeySet;
 pub use keyring::{Keyring, Sealer, SigningAlgorithm, SigningKey};
 pub use settings::IssuerSettings;
+pub use sign_in::{Challenge, SignIn};
 pub use tokens::{Tokens, VerifiedToken};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -37,6 +37,7 @@ pub struct IssuerSettings {
     #[serde(default = "default_cooldown")]
     pub jwks_cooldown: Duration,
     pub introspection: Option<IntrospectionSettings>,
+    pub sign_in: Option<SignInSettings>,
 
     #[serde(default = "default_subject")]
     pub subject_claim: ClaimPath,
@@ -75,7 +76,41 @@ pub struct IntrospectionSettings {
     pub client_secret_file: Option<PathBuf>,
 }
 
+/// perpro as an OpenID client of the issuer.
+#[derive(Clone, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct SignInSettings {
+    pub client_id: String,
+    pub client_secret_env: Option<String>,
+    pub client_secret_file: Option<PathBuf>,
+    #[serde(default)]
+    pub scopes: BTreeSet<String>,
+    #[serde(default)]
+    pub parameters: BTreeMap<String, String>,
+    #[serde(default = "default_session_ttl")]
+    pub session_ttl: Duration,
+    // For issuers whose ID tokens are shaped unlike their access tokens.
+    subject_claim: Option<ClaimPath>,
+    groups_claims: Option<Vec<ClaimPath>>,
+    require: Option<BTreeMap<String, serde_json::Value>>,
+}
+
 impl IssuerSettings {
+    /// The settings under which the sign-in's ID tokens, and no others, are approvers' tokens.
+    pub fn for_id_tokens(&self, sign_in: &SignInSettings) -> Self {
+        let SignInSettings { client_id, subject_claim, groups_claims, require, .. } = sign_in.clone();
+        let own = self.clone();
+        Self {
+            approver_audience: vec![client_id],
+            approver_clients: None,
+            audience_claim: default_audience(),
+            subject_claim: subject_claim.unwrap_or(own.subject_claim),
+            groups_claims: groups_claims.unwrap_or(own.groups_claims),
+            require: require.unwrap_or(own.require),
+            ..own
+        }
+    }
+
     pub fn issues_users(&self) -> bool {
         self.issues != Issues::Agents
     }
@@ -131,6 +166,10 @@ fn default_refresh() -> Duration {
 
 fn default_cooldown() -> Duration {
     Duration::seconds(5)
+}
+
+fn default_session_ttl() -> Duration {
+    Duration::minutes(30)
 }
 
 fn default_subject() -> ClaimPath {

@@ -5,7 +5,7 @@ use std::{
     sync::Arc,
 };
 
-use moka::sync::Cache;
+use quick_cache::{Weighter, sync::Cache};
 use serde::{Deserialize, Serialize};
 
 use super::{
@@ -24,6 +24,7 @@ use crate::{
 
 /// Counted in the tokens' own bytes, since a user in many groups has a long one.
 const CACHE_BYTES: u64 = 16 << 20;
+const USUAL_TOKEN_BYTES: usize = 700;
 
 /// A token that perpro signed, with a key still in force, and that has not expired. It may have been revoked.
 #[derive(Clone)]
@@ -41,13 +42,22 @@ impl VerifiedToken {
 pub struct Tokens {
     issuer: String,
     /// By the whole token: a part of one, such as its signature, can be put with other claims.
-    verified: Cache<Box<str>, VerifiedToken>,
+    verified: Cache<Box<str>, VerifiedToken, ByLength>,
+}
+
+#[derive(Clone)]
+struct ByLength;
+
+impl Weighter<Box<str>, VerifiedToken> for ByLength {
+    fn weight(&self, token: &Box<str>, _: &VerifiedToken) -> u64 {
+        token.len() as u64
+    }
 }
 
 impl Tokens {
     pub fn new(issuer: &str) -> Self {
-        let cache = Cache::<Box<str>, _>::builder().max_capacity(CACHE_BYTES).weigher(|token, _| token.len() as u32);
-        Self { issuer: issuer.to_owned(), verified: cache.build() }
+        let verified = Cache::with_weighter(CACHE_BYTES as usize / USUAL_TOKEN_BYTES, CACHE_BYTES, ByLength);
+        Self { issuer: issuer.to_owned(), verified }
     }
 
     pub fn mint(&self, grant: &Grant, keys: &Keyring) -> Result<String, String> {

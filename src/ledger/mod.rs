@@ -18,7 +18,7 @@ use std::{
 use async_trait::async_trait;
 use tokio::sync::oneshot;
 
-pub use query::{LogFilter, LogPage, Page, Paged, Retention};
+pub use query::{LatestCalls, LogFilter, LogPage, LoggedCall, Page, Paged, Retention};
 
 use crate::{
     clock::Clock,
@@ -65,6 +65,12 @@ pub trait Engine: Send + Sync {
         ending_after: Time,
         page: Page,
     ) -> Result<Paged<Delegation>>;
+
+    /// Those that have not ended, newest first: `page` counts backwards, and zero is after the last.
+    async fn delegations_of(&self, user: String, page: Page) -> Result<Paged<Delegation>>;
+
+    /// Up to `each` decisions of each delegation. None of them began before `since`.
+    async fn latest_calls(&self, delegation_ids: Vec<String>, since: Time, each: usize) -> Result<LatestCalls>;
 
     async fn unknown_outcomes(&self, backend: String, user: String, page: Page) -> Result<Paged<Record>>;
 

@@ -1,7 +1,9 @@
 //! What listings ask for and return.
 
+use serde::Deserialize;
+
 use super::Result;
-use crate::model::{Duration, Entry, Time};
+use crate::model::{Duration, Entry, Time, rfc3339};
 
 /// How much of the log one search looks through.
 pub const LOG_STRETCH: i64 = 200_000;
@@ -13,6 +15,13 @@ pub const MAX_PAGE_BYTES: usize = 2 << 20;
 pub struct Page {
     pub after: i64,
     pub size: usize,
+}
+
+impl Page {
+    /// For a listing that runs backwards.
+    pub(super) fn before(self) -> i64 {
+        if self.after == 0 { i64::MAX } else { self.after }
+    }
 }
 
 /// Each row with its position.
@@ -96,6 +105,25 @@ impl LogPage {
     }
 }
 
+/// The latest decisions of some delegations, newest first.
+pub struct LatestCalls {
+    pub calls: Vec<LoggedCall>,
+    /// Where the search had to stop, if the log goes back further.
+    pub horizon: Option<Time>,
+}
+
+/// A log entry without its arguments, which may be large.
+#[derive(Clone, Deserialize)]
+pub struct LoggedCall {
+    #[serde(with = "rfc3339")]
+    pub time: Time,
+    pub delegation_id: String,
+    pub tool: String,
+    pub result: String,
+    #[serde(default)]
+    pub problem: String,
+}
+
 #[derive(Clone, Copy)]
 pub struct Retention {
     /// For settled records, ended attempts, ended approvals and ended delegations.
@@ -105,7 +133,7 @@ pub struct Retention {
 
 impl Retention {
     /// Each table, and the time in one of its columns up to which its rows have expired.
-    pub(super) fn expiries(self, now: Time) -> [(&'static str, &'static str, Time); 7] {
+    pub(super) fn expiries(self, now: Time) -> [(&'static str, &'static str, Time); 8] {
         let past = now - self.records;
         [
             ("records", "settled", past),
@@ -115,6 +143,7 @@ impl Retention {
             ("meters", "expires", now),
             ("revocations", "expires", past),
             ("signing_keys", "retires", now),
+            ("sessions", "expires", now),
         ]
     }
 }

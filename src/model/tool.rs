@@ -71,20 +71,34 @@ impl Tool {
     }
 
     pub fn summarize(&self, arguments: &Json) -> String {
+        let as_text = |piece| match piece {
+            Piece::Own(words) => words,
+            Piece::Given(value) => text::visible(&value),
+        };
+        self.summary_pieces(arguments).into_iter().map(as_text).collect()
+    }
+
+    pub fn summary_pieces(&self, arguments: &Json) -> Vec<Piece> {
         const MAX_VALUE_CHARS: usize = 200;
         let show = |value: &Json| value.as_str().map_or_else(|| value.to_string(), str::to_owned);
-        let parts = self.summary.0.iter().map(|part| match part {
-            Part::Text(text) => text.clone(),
+        let pieces = self.summary.0.iter().map(|part| match part {
+            Part::Text(text) => Piece::Own(text.clone()),
             Part::Argument(name) => match self.argument(arguments, name) {
                 Some(value) => {
                     let shown = value.one_or_many().iter().map(show).collect::<Vec<_>>().join(", ");
-                    text::visible(&text::clip(&shown, MAX_VALUE_CHARS))
+                    Piece::Given(text::clip(&shown, MAX_VALUE_CHARS))
                 }
-                None => "(not given)".to_owned(),
+                None => Piece::Own("(not given)".to_owned()),
             },
         });
-        parts.collect()
+        pieces.collect()
     }
+}
+
+/// A stretch of a filled-in summary, by who wrote it: the platform or the model.
+pub enum Piece {
+    Own(String),
+    Given(String),
 }
 
 /// The sentence that an approver reads.

@@ -4,7 +4,10 @@ use std::collections::BTreeMap;
 
 use bigdecimal::BigDecimal;
 
-use super::spending::{self, Ceiling, Demand};
+use super::{
+    delegation::Delegation,
+    spending::{self, Ceiling, Demand, Gauge},
+};
 use crate::{
     json::{Json, Number, Object, sha256_of},
     model::{
@@ -164,9 +167,9 @@ pub fn demand(grant: &Grant, tool: &Tool, arguments: &Json) -> Result<Demand, Pr
                     return Err(refuse(format!("{what} is above the delegated limit of {max}")));
                 }
             }
-            let totals = detail.max_total.iter().map(|(name, max)| (Some(name), maximum(max).unwrap_or_default()));
-            for (argument, max) in totals.chain(detail.max_calls.map(|max| (None, max.into()))) {
-                let meter = |tool: &String| meter_name(grant, layer, detail, tool, argument);
+            let spenders = grant.actors.get(..layer.depth).unwrap_or(&grant.actors);
+            for (argument, max) in maxima(detail) {
+                let meter = |tool: &String| meter_name(&grant.delegation_id, spenders, detail, tool, argument);
                 demand.0.push(Ceiling {
                     meter: meter(&tool.id),
                     shared_with: detail.actions.iter().filter(|other| **other != tool.id).map(meter).collect(),
@@ -181,11 +184,39 @@ pub fn demand(grant: &Grant, tool: &Tool, arguments: &Json) -> Result<Demand, Pr
     Ok(demand)
 }
 
+/// The totals that the user set. What sub-agents spend is in them.
+pub fn gauges(delegation: &Delegation) -> Vec<Gauge> {
+    let (id, spenders) = (&delegation.id, std::slice::from_ref(&delegation.agent));
+    let details = delegation.limits.iter().flat_map(|layer| &layer.details);
+    let gauges = details.flat_map(|detail| {
+        maxima(detail).map(move |(argument, max)| Gauge {
+            tools: detail.actions.clone(),
+            argument: argument.cloned(),
+            max,
+            window: None,
+            meters: detail.actions.iter().map(|tool| meter_name(id, spenders, detail, tool, argument)).collect(),
+        })
+    });
+    gauges.collect()
+}
+
+/// Each summed argument with its maximum, and the count of calls as `None`.
+fn maxima(detail: &Detail) -> impl Iterator<Item = (Option<&String>, BigDecimal)> {
+    let totals = detail.max_total.iter().map(|(name, max)| (Some(name), maximum(max).unwrap_or_default()));
+    totals.chain(detail.max_calls.map(|max| (None, max.into())))
+}
+
 /// Named by who spends on what, and not by a token or a maximum, so that asking again resets nothing.
-fn meter_name(grant: &Grant, layer: &Layer, detail: &Detail, tool: &str, argument: Option<&String>) -> String {
+fn meter_name(
+    delegation_id: &str,
+    spenders: &[String],
+    detail: &Detail,
+    tool: &str,
+    argument: Option<&String>,
+) -> String {
     let one_of = detail.one_of.iter().map(|(name, values)| (name.clone(), Json::Array(values.clone())));
     let (one_of, measure) = (Json::Object(one_of.collect()).to_string(), spending::measure(argument));
-    let mut name = vec!["limit", &grant.delegation_id, tool, &one_of, &measure];
-    name.extend(grant.actors.iter().take(layer.depth).map(String::as_str));
+    let mut name = vec!["limit", delegation_id, tool, &one_of, &measure];
+    name.extend(spenders.iter().map(String::as_str));
     sha256_of(&name)
 }

@@ -15,7 +15,7 @@ pub mod spending;
 
 use std::{collections::HashMap, sync::Arc};
 
-use crate::model::{Entry, Labels, Time};
+use crate::model::{Entry, Labels, Session, Time};
 use approval::{Approval, Binding, State};
 use attempt::{Attempt, AttemptKey, End};
 use delegation::Delegation;
@@ -58,6 +58,8 @@ pub struct Needs {
     pub keys: bool,
     /// At most this many of the notices that are due.
     pub due_notices: usize,
+    /// By the hash of its cookie.
+    pub session: Option<String>,
 }
 
 #[derive(Debug, Default)]
@@ -76,6 +78,7 @@ pub struct Rows {
     pub keys: Vec<StoredKey>,
     pub last_delegation_end: Time,
     pub notices: Vec<Notice>,
+    pub session: Option<Session>,
 }
 
 /// An update names the state that it expects, and an engine fails the transaction if it finds another.
@@ -122,6 +125,11 @@ pub enum Change {
     DeleteKey(String),
     PutNotice(Notice),
     DeleteNotice(String),
+    AddSession {
+        hash: String,
+        session: Session,
+    },
+    DeleteSession(String),
 }
 
 impl Change {

@@ -68,8 +68,7 @@ impl Demand {
         arguments: &Json,
     ) -> Result<(), Problem> {
         let Some(pattern) = budget.pattern_for(tool) else { return Ok(()) };
-        let totals = budget.max_total.iter().map(|(name, max)| (Some(name), max.clone()));
-        for (argument, max) in totals.chain(budget.max_calls.map(|max| (None, max.into()))) {
+        for (argument, max) in maxima(budget) {
             let amount = amount(tool, arguments, argument)?;
             if amount > max {
                 let (what, max) = (describe(argument, &amount), plain(&max));
@@ -79,9 +78,7 @@ impl Demand {
                 );
                 return Err(Kind::LimitExceeded.because(detail));
             }
-            // One meter for each entry of `tools`, so that editing the list or a maximum keeps what was spent.
-            let (window, measure) = (budget.window.0.to_string(), measure(argument));
-            let meter = |pattern: &String| sha256_of(&["budget", user, agent, &window, &measure, pattern]);
+            let meter = |pattern: &String| budget_meter(user, agent, budget, argument, pattern);
             let shared_with = budget.tools.iter().filter(|other| *other != pattern).map(meter).collect();
             let (meter, argument) = (meter(pattern), argument.cloned());
             self.0.push(Ceiling { meter, shared_with, argument, amount, max, window: Some(budget.window) });
@@ -118,6 +115,43 @@ impl Demand {
             Spent { meter: key.clone(), at, amount: ceiling.amount.clone() }
         };
         once_each.into_iter().map(charge).collect()
+    }
+}
+
+/// Each summed argument with its maximum, and the count of calls as `None`.
+fn maxima(budget: &Budget) -> impl Iterator<Item = (Option<&String>, BigDecimal)> {
+    let totals = budget.max_total.iter().map(|(name, max)| (Some(name), max.clone()));
+    totals.chain(budget.max_calls.map(|max| (None, max.into())))
+}
+
+/// One for each entry of `tools`, so that editing the list or a maximum keeps what was spent.
+fn budget_meter(user: &str, agent: &str, budget: &Budget, argument: Option<&String>, pattern: &str) -> String {
+    sha256_of(&["budget", user, agent, &budget.window.0.to_string(), &measure(argument), pattern])
+}
+
+/// One maximum and all that counts toward it, for showing how much is spent.
+pub struct Gauge {
+    pub tools: Vec<String>,
+    pub argument: Option<String>,
+    pub max: BigDecimal,
+    pub window: Option<Duration>,
+    pub meters: Vec<String>,
+}
+
+impl Gauge {
+    pub fn of_budget(user: &str, agent: &str, budget: &Budget) -> impl Iterator<Item = Self> {
+        maxima(budget).map(move |(argument, max)| Self {
+            tools: budget.tools.iter().cloned().collect(),
+            argument: argument.cloned(),
+            max,
+            window: Some(budget.window),
+            meters: budget.tools.iter().map(|pattern| budget_meter(user, agent, budget, argument, pattern)).collect(),
+        })
+    }
+
+    pub fn spent(&self, meters: &HashMap<String, Meter>, now: Time) -> BigDecimal {
+        let parts = self.meters.iter().filter_map(|key| meters.get(key)).flat_map(|meter| &meter.parts);
+        parts.filter(|part| part.counts(self.window, now)).map(|part| &part.sum).sum()
     }
 }
 

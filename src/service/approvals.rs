@@ -12,7 +12,7 @@ use crate::{
     },
 };
 
-const MAX_COMMENT_CHARS: usize = 1000;
+pub const MAX_COMMENT_CHARS: usize = 1000;
 /// How many pending approvals one listing puts to Cedar.
 const APPROVALS_PER_SCAN: usize = 1000;
 /// Keeps a page under the size that gRPC clients accept.
@@ -95,6 +95,7 @@ impl Service {
             Credentials::Bearer(token) => {
                 self.outside(token).await.and_then(|verified| self.as_agent(bundle, &verified)).ok()
             }
+            Credentials::SignedIn(_) => None,
             _ => Some(self.agent(bundle, caller, "", Usage::Credential).await?),
         };
         Ok(agent.map(|agent| agent.name.as_str()))
@@ -102,9 +103,13 @@ impl Service {
 
     /// With the time at which their token was issued.
     async fn approver(&self, bundle: &Bundle, caller: &Caller) -> Result<(User, Time), Problem> {
-        let Credentials::Bearer(token) = &caller.credentials else {
-            let detail = "This needs a person's token for the approver audience: `authorization: Bearer TOKEN`.";
-            return Err(Kind::Unauthenticated.because(detail));
+        let token = match &caller.credentials {
+            Credentials::Bearer(token) => token,
+            Credentials::SignedIn(session) => return Ok((session.user.clone(), session.signed_in)),
+            _ => {
+                let detail = "This needs a person's token for the approver audience: `authorization: Bearer TOKEN`.";
+                return Err(Kind::Unauthenticated.because(detail));
+            }
         };
         let approver =
             self.outside(token).await.and_then(|verified| Ok((self.as_approver(bundle, &verified)?, verified.issued)));

@@ -4,7 +4,7 @@ use super::Service;
 use crate::{
     bundle::Bundle,
     identity::{Fault, Refusal, VerifiedOutside, VerifiedToken},
-    model::{Agent, Backend, Grant, Kind, OAuthError, Problem, SecretHashes, Time, User, text::quote},
+    model::{Agent, Backend, Grant, Kind, OAuthError, Problem, SecretHashes, Session, Time, User, text::quote},
     rules::revocation::{self, Revocation, Target},
     telemetry::Trace,
 };
@@ -24,6 +24,8 @@ pub enum Credentials {
         secret: String,
     },
     Bearer(String),
+    /// Only the pages make these, from a session that they have just looked up.
+    SignedIn(Box<Session>),
 }
 
 impl Credentials {
@@ -56,6 +58,7 @@ pub enum Usage {
     /// As the named parameter of an exchange.
     Exchange(&'static str),
     Credential,
+    SignIn,
     Call,
 }
 
@@ -73,13 +76,18 @@ impl From<Problem> for Refused {
 impl Usage {
     pub fn refuse(self, refusal: Refusal) -> Refused {
         let Refusal { fault, summary, cause } = refusal;
-        let token = if let Self::Exchange(parameter) = self { parameter } else { "token" };
+        let token = match self {
+            Self::Exchange(parameter) => parameter,
+            Self::SignIn => "ID token",
+            Self::Credential | Self::Call => "token",
+        };
         tracing::warn!(%cause, "the {token} {summary}");
         let detail = format!("The {token} {summary}.");
         let problem = match (self, fault) {
             (_, Fault::Unavailable) => Problem { detail, ..Problem::unavailable() },
             (Self::Exchange(_), _) => OAuthError::InvalidRequest.because(detail),
             (Self::Credential, _) => OAuthError::InvalidClient.because(detail),
+            (Self::SignIn, _) => Kind::Forbidden.because(detail),
             (Self::Call, Fault::Invalid) => Kind::InvalidToken.because(format!("{detail} Stop, and tell the user.")),
             (Self::Call, Fault::Expired) => {
                 Kind::TokenExpired.because(format!("{detail} Renew it, then repeat the call."))
@@ -201,7 +209,7 @@ impl Service {
         }
     }
 
-    fn check_not_revoked(&self, target: Target, id: &str, issued: Time) -> Result<(), Refusal> {
+    pub(super) fn check_not_revoked(&self, target: Target, id: &str, issued: Time) -> Result<(), Refusal> {
         self.replica
             .fresh()
             .map_err(|_| out_of_touch())?

@@ -7,18 +7,22 @@ mod authorize;
 mod callers;
 mod exchange;
 mod journal;
+mod own_agents;
 mod published;
 mod replica;
+mod review;
+mod sessions;
 mod shadow;
 mod tokens;
 mod webhook;
 
 use std::sync::{Arc, atomic::AtomicBool};
 
-use moka::sync::Cache;
+use quick_cache::sync::Cache;
 use tokio::sync::{Semaphore, SemaphorePermit, watch};
 
 pub use admin::{LogQuery, Revocable};
+pub use approvals::MAX_COMMENT_CHARS;
 pub use attempts::Report;
 pub use authorize::{Authorized, ToolCall};
 pub use callers::{Caller, Credentials};
@@ -26,8 +30,11 @@ pub use exchange::Exchange;
 #[cfg(test)]
 pub use exchange::Exchanged;
 pub use journal::Journal;
+pub use own_agents::Task;
 pub use published::Published;
 pub use replica::Replica;
+pub use review::{Reason, Review};
+pub use sessions::{CALLBACK_PATH, Callback, Departure, form_token, is_form_token};
 pub use shadow::Shadow;
 pub use webhook::Webhook;
 

@@ -36,8 +36,10 @@ impl Checks {
         std::fs::write(dir.path().join("keys"), keyring.jwks().to_string()).unwrap();
         let settings =
             toml::from_str("issuer = 'i'\naudience = 'perpro'\njwks_file = 'keys'\ntags = { t = 't' }").unwrap();
-        let issuers =
-            Issuers { all: vec![Issuer::new("i", &settings, dir.path(), None).unwrap()], own_url: "own".into() };
+        let issuers = Issuers {
+            all: vec![Issuer::new("i", &settings, dir.path(), Default::default()).unwrap()],
+            own_url: "own".into(),
+        };
         let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap();
         let (bundle, _) = Bundle::load(policies, None).unwrap();
         Self { bundle, issuers, key, keyring, tokens: Tokens::new("own"), runtime, _dir: dir }

@@ -52,6 +52,7 @@ fn the_reference_has_every_setting_and_no_other() {
         ("[webhook]", "perpro.toml", "[webhook]"),
         ("[issuers.NAME]", "perpro.toml", "[issuers.x]"),
         ("[issuers.NAME.introspection]", "perpro.toml", "[issuers.x.introspection]"),
+        ("[issuers.NAME.sign_in]", "perpro.toml", "[issuers.x.sign_in]"),
         ("[operators.NAME]", "perpro.toml", "[operators.x]"),
         ("[agents.NAME]", "policies/agents.toml", "[agents.x]"),
         ("[[agents.NAME.budgets]]", "policies/agents.toml", "[[agents.x.budgets]]"),

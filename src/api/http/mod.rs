@@ -2,6 +2,7 @@
 
 mod calls;
 mod oauth;
+mod pages;
 
 use std::sync::{Arc, atomic::Ordering};
 
@@ -31,10 +32,10 @@ pub fn routes(service: Arc<Service>) -> Router {
         .route("/oauth/revoke", post(oauth::revoke))
         .route("/.well-known/oauth-authorization-server", get(oauth::metadata))
         .route("/.well-known/jwks.json", get(jwks))
-        .route("/approvals/{id}", get(approval_page))
         .route("/healthz", get("ok\n"))
         .route("/readyz", get(ready))
         .route("/metrics", get(metrics))
+        .merge(pages::routes())
         .method_not_allowed_fallback(wrong_method)
         .fallback(not_found)
         // Admission has already held the body to `limits.request_bytes`.
@@ -46,15 +47,6 @@ async fn jwks(State(service): Shared) -> impl IntoResponse {
     // A new key signs at once, on any replica, so nothing old may stand between a verifier and its refetch.
     let _ = tokio::time::timeout(std::time::Duration::from_secs(1), service.replica.catch_up(&service.ledger)).await;
     ([(header::CACHE_CONTROL, "no-cache")], Json(service.replica.keys().jwks()))
-}
-
-/// Anyone can open this, so it shows nothing of the call.
-async fn approval_page() -> &'static str {
-    "An agent is waiting for a person to approve a call. The last part of this address is the approval's id.\n\n\
-     With an approver's token in PERPRO_APPROVER_TOKEN:\n\n\
-     \x20 perpro approvals show ID\n\
-     \x20 perpro approvals approve ID\n\
-     \x20 perpro approvals reject ID --comment WHY\n"
 }
 
 async fn ready(State(service): Shared) -> Response {

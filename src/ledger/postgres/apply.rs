@@ -144,6 +144,13 @@ async fn change(db: &Object, change: &Change) -> Result<()> {
         Change::DeleteNotice(id) => {
             execute(db, "DELETE FROM perpro_notices WHERE approval_id = $1", &[id]).await.map(drop)
         }
+        Change::AddSession { hash, session } => {
+            let sql = "INSERT INTO perpro_sessions (hash, expires, body) VALUES ($1, $2, $3)";
+            write(db, sql, &[hash, &session.expires.0, &json(session)?]).await
+        }
+        Change::DeleteSession(hash) => {
+            execute(db, "DELETE FROM perpro_sessions WHERE hash = $1", &[hash]).await.map(drop)
+        }
     }
 }
 

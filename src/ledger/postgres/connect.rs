@@ -22,7 +22,8 @@ use crate::{
 };
 
 /// The format is the number of these that have run. A released one is never edited.
-const MIGRATIONS: [&str; 1] = [include_str!("migrations/0001_initial.sql")];
+const MIGRATIONS: [&str; 2] =
+    [include_str!("migrations/0001_initial.sql"), include_str!("migrations/0002_sessions.sql")];
 /// "perpro", as a number.
 const MIGRATION_LOCK: i64 = 0x7065_7270_726f;
 

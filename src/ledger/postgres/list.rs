@@ -6,12 +6,12 @@ use deadpool_postgres::Object;
 use tokio_postgres::Row;
 
 use super::{
-    LogFilter, LogPage, Page, Paged, Result, load,
+    LatestCalls, LogFilter, LogPage, Page, Paged, Result, load,
     sql::{all, facets, name, number, one},
 };
 use crate::{
     ledger::query::{LOG_STRETCH, MAX_PAGE_BYTES},
-    model::Time,
+    model::{Event, Time},
     rules::{approval::Approval, delegation::Delegation, idempotency::Record, revocation::Revocation},
 };
 
@@ -38,6 +38,12 @@ pub async fn delegations(
         positioned(load::delegation),
     )
     .await
+}
+
+pub async fn delegations_of(db: &Object, user: &str, now: Time, page: Page) -> Result<Paged<Delegation>> {
+    let sql = "SELECT body, exposure, position FROM perpro_delegations
+               WHERE owner = $1 AND position < $2 AND ends > $3 ORDER BY position DESC LIMIT $4";
+    all(db, sql, &[&name(user), &page.before(), &now.0, &(page.size as i64)], positioned(load::delegation)).await
 }
 
 pub async fn unknown_outcomes(db: &Object, backend: &str, user: &str, now: Time, page: Page) -> Result<Paged<Record>> {
@@ -87,6 +93,21 @@ pub async fn log_tail(db: &Object, filter: &LogFilter, count: usize) -> Result<i
          ORDER BY position DESC LIMIT 1 OFFSET $4"
     );
     number(db, &sql, &[&filter.since.0, &id_of(filter), &facets(filter.facets()), &(count as i64)]).await
+}
+
+pub async fn latest_calls(db: &Object, delegation_ids: &[String], since: Time, each: usize) -> Result<LatestCalls> {
+    let after = number(db, "SELECT max(position) FROM perpro_log", &[]).await? - LOG_STRETCH;
+    let sql = "SELECT body FROM perpro_log WHERE position = ANY (ARRAY(SELECT position FROM (
+                   SELECT position, row_number() OVER (PARTITION BY wanted ORDER BY position DESC) AS place
+                   FROM perpro_log JOIN unnest($1::BYTEA[]) AS wanted ON position(wanted IN facets) > 0
+                   WHERE position > $2 AND at >= $3 AND position($4::BYTEA IN facets) > 0
+               ) AS found WHERE place <= $5)) ORDER BY position DESC";
+    let wanted = facets(delegation_ids.iter().map(|id| ("delegation_id", id.as_str())));
+    let decisions = facets([("event", Event::Decision.name())]).concat();
+    let calls =
+        all(db, sql, &[&wanted, &after, &since.0, &decisions, &(each as i64)], |row| load::json(row, 0)).await?;
+    let sql = "SELECT at FROM perpro_log WHERE position <= $1 ORDER BY position DESC LIMIT 1";
+    Ok(LatestCalls { calls, horizon: one(db, sql, &[&after], |row| Ok(Time(row.try_get(0)?))).await? })
 }
 
 fn id_of(filter: &LogFilter) -> Option<Vec<u8>> {

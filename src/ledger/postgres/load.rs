@@ -76,6 +76,10 @@ pub async fn rows(db: &Object, needs: &Needs, now: Time, mut rows: Rows) -> Resu
         let sql = "SELECT body FROM perpro_notices WHERE due <= $1 ORDER BY due LIMIT $2";
         rows.notices = all(db, sql, &[&now.0, &(needs.due_notices as i64)], |row| json(row, 0)).await?;
     }
+    if let Some(hash) = &needs.session {
+        let sql = "SELECT body FROM perpro_sessions WHERE hash = $1 AND expires > $2";
+        rows.session = one(db, sql, &[hash, &now.0], |row| json(row, 0)).await?;
+    }
     Ok(rows)
 }
 
@@ -137,6 +141,6 @@ fn key(row: &Row) -> Result<StoredKey> {
     })
 }
 
-fn json<T: DeserializeOwned>(row: &Row, column: usize) -> Result<T> {
+pub fn json<T: DeserializeOwned>(row: &Row, column: usize) -> Result<T> {
     Ok(serde_json::from_str(row.try_get(column)?)?)
 }

@@ -11,19 +11,19 @@ use std::{sync::Arc, time::Duration};
 
 use async_trait::async_trait;
 use deadpool_postgres::{Object, Pool};
-use moka::{policy::EvictionPolicy, sync::Cache};
+use quick_cache::sync::Cache;
 use tokio::sync::{Mutex, RwLock};
 
 pub use connect::Address;
 
-use super::{Engine, Error, Job, LogFilter, LogPage, Page, Paged, Result, Retention};
+use super::{Engine, Error, Job, LatestCalls, LogFilter, LogPage, Page, Paged, Result, Retention};
 use crate::{
     clock::Clock,
     model::{Time, text::with_causes},
     rules::{Needs, Rows, approval::Approval, delegation::Delegation, idempotency::Record, revocation::Revocation},
 };
 
-const GATES: u64 = 4096;
+const GATES: usize = 4096;
 const LISTING_CONNECTIONS: usize = 2;
 const LOOKUP_CONNECTIONS: usize = 4;
 
@@ -50,7 +50,7 @@ impl Postgres {
             writers: pool(connections)?,
             lookups: pool(LOOKUP_CONNECTIONS)?,
             listings: pool(LISTING_CONNECTIONS)?,
-            gates: Cache::builder().max_capacity(GATES).eviction_policy(EvictionPolicy::lru()).build(),
+            gates: Cache::new(GATES),
             running: Arc::default(),
             clock,
             timeout,
@@ -125,6 +125,14 @@ impl Engine for Postgres {
         page: Page,
     ) -> Result<Paged<Delegation>> {
         on!(self.0.listings, |db| list::delegations(db, &user, &agent, ending_after, page))
+    }
+
+    async fn delegations_of(&self, user: String, page: Page) -> Result<Paged<Delegation>> {
+        on!(self.0.listings, |db| list::delegations_of(db, &user, self.0.clock.now(), page))
+    }
+
+    async fn latest_calls(&self, delegation_ids: Vec<String>, since: Time, each: usize) -> Result<LatestCalls> {
+        on!(self.0.listings, |db| list::latest_calls(db, &delegation_ids, since, each))
     }
 
     async fn unknown_outcomes(&self, backend: String, user: String, page: Page) -> Result<Paged<Record>> {

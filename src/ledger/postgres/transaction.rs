@@ -1,5 +1,7 @@
 //! One job as one transaction. Advisory locks, always taken in the order below, make it behave as if it ran alone.
 
+use std::convert::Infallible;
+
 use deadpool_postgres::Object;
 
 use super::{Borrowed, Job, Result, Shared, apply, load, sql};
@@ -48,7 +50,10 @@ pub async fn run(shared: &Shared, job: &mut dyn Job) -> Result<()> {
             None => find_owner(shared, &needs).await?,
         };
         let _turn = match &owner {
-            Some(owner) => Some(shared.gates.get_with_by_ref(owner, Default::default).lock_owned().await),
+            Some(owner) => {
+                let Ok(gate) = shared.gates.get_or_insert_with(owner, || Ok::<_, Infallible>(Default::default()));
+                Some(gate.lock_owned().await)
+            }
             None => None,
         };
         let borrowed = Borrowed::from(&shared.writers).await?;

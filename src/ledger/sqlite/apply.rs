@@ -106,6 +106,12 @@ pub fn change(db: &Connection, change: &Change) -> Result<()> {
             params![it.approval_id, it.due.0, json(it)?],
         ),
         Change::DeleteNotice(id) => write_any(db, "DELETE FROM notices WHERE approval_id = ?", [id]).map(drop),
+        Change::AddSession { hash, session } => write(
+            db,
+            "INSERT INTO sessions (hash, expires, body) VALUES (?, ?, ?)",
+            params![hash, session.expires.0, json(session)?],
+        ),
+        Change::DeleteSession(hash) => write_any(db, "DELETE FROM sessions WHERE hash = ?", [hash]).map(drop),
     }
 }
 

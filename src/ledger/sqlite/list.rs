@@ -3,7 +3,7 @@
 use rusqlite::{Connection, Row, params, params_from_iter, types::Value};
 
 use super::{
-    LogFilter, LogPage, Page, Paged, Result,
+    LatestCalls, LogFilter, LogPage, Page, Paged, Result,
     load::{self, all, one},
 };
 use crate::{
@@ -27,6 +27,12 @@ pub fn delegations(
     let sql = "SELECT body, exposure, position FROM delegations
                WHERE position > ? AND ? IN ('', user) AND ? IN ('', agent) AND ends > ? ORDER BY position LIMIT ?";
     all(db, sql, params![page.after, user, agent, ending_after.0, page.size as i64], positioned(load::delegation))
+}
+
+pub fn delegations_of(db: &Connection, user: &str, now: Time, page: Page) -> Result<Paged<Delegation>> {
+    let sql = "SELECT body, exposure, position FROM delegations INDEXED BY delegations_by_user
+               WHERE user = ? AND position < ? AND ends > ? ORDER BY position DESC LIMIT ?";
+    all(db, sql, params![user, page.before(), now.0, page.size as i64], positioned(load::delegation))
 }
 
 pub fn unknown_outcomes(db: &Connection, backend: &str, user: &str, now: Time, page: Page) -> Result<Paged<Record>> {
@@ -68,6 +74,19 @@ pub fn log_tail(db: &Connection, filter: &LogFilter, count: usize) -> Result<i64
     let sql =
         format!("SELECT position FROM log WHERE {matches} AND position > ? ORDER BY position DESC LIMIT 1 OFFSET ?");
     Ok(one(db, &sql, params_from_iter(values), |row| Ok(row.get(0)?))?.unwrap_or(0))
+}
+
+pub fn latest_calls(db: &Connection, delegation_ids: &[String], since: Time, each: usize) -> Result<LatestCalls> {
+    let after = log_bounds(db)?.1 - LOG_STRETCH;
+    let sql = "SELECT body FROM log WHERE position IN (SELECT position FROM (
+                   SELECT position, row_number() OVER (PARTITION BY body ->> 'delegation_id' ORDER BY position DESC) AS place
+                   FROM log WHERE position > ? AND at >= ? AND body ->> 'event' = 'decision'
+                   AND body ->> 'delegation_id' IN (SELECT value FROM json_each(?))
+               ) WHERE place <= ?) ORDER BY position DESC";
+    let ids = serde_json::to_string(delegation_ids)?;
+    let calls = all(db, sql, params![after, since.0, ids, each as i64], |row| load::json(row, 0))?;
+    let sql = "SELECT at FROM log WHERE position <= ? ORDER BY position DESC LIMIT 1";
+    Ok(LatestCalls { calls, horizon: one(db, sql, [after], |row| Ok(Time(row.get(0)?)))? })
 }
 
 fn log_bounds(db: &Connection) -> Result<(i64, i64)> {

@@ -66,6 +66,10 @@ pub fn rows(db: &Connection, needs: &Needs, now: Time, mut rows: Rows) -> Result
         let sql = "SELECT body FROM notices WHERE due <= ? ORDER BY due LIMIT ?";
         rows.notices = all(db, sql, [now.0, needs.due_notices as i64], |row| json(row, 0))?;
     }
+    if let Some(hash) = &needs.session {
+        let sql = "SELECT body FROM sessions WHERE hash = ? AND expires > ?";
+        rows.session = one(db, sql, params![hash, now.0], |row| json(row, 0))?;
+    }
     Ok(rows)
 }
 
@@ -113,7 +117,7 @@ fn key(row: &Row<'_>) -> Result<StoredKey> {
     })
 }
 
-fn json<T: DeserializeOwned>(row: &Row<'_>, column: usize) -> Result<T> {
+pub fn json<T: DeserializeOwned>(row: &Row<'_>, column: usize) -> Result<T> {
     Ok(serde_json::from_str(&row.get::<_, String>(column)?)?)
 }
 

@@ -15,7 +15,7 @@ use async_trait::async_trait;
 use rusqlite::Connection;
 use tokio::sync::{Semaphore, mpsc, oneshot};
 
-use super::{Engine, Error, Job, LogFilter, LogPage, Page, Paged, Result, Retention};
+use super::{Engine, Error, Job, LatestCalls, LogFilter, LogPage, Page, Paged, Result, Retention};
 use crate::{
     clock::Clock,
     model::Time,
@@ -71,6 +71,15 @@ impl Engine for Sqlite {
         page: Page,
     ) -> Result<Paged<Delegation>> {
         self.listings.run(move |db| list::delegations(db, &user, &agent, ending_after, page)).await
+    }
+
+    async fn delegations_of(&self, user: String, page: Page) -> Result<Paged<Delegation>> {
+        let now = self.clock.now();
+        self.listings.run(move |db| list::delegations_of(db, &user, now, page)).await
+    }
+
+    async fn latest_calls(&self, delegation_ids: Vec<String>, since: Time, each: usize) -> Result<LatestCalls> {
+        self.listings.run(move |db| list::latest_calls(db, &delegation_ids, since, each)).await
     }
 
     async fn unknown_outcomes(&self, backend: String, user: String, page: Page) -> Result<Paged<Record>> {

@@ -12,7 +12,8 @@ use super::{Error, Result};
 use crate::{files::private, ledger::check_format};
 
 /// The format is the number of these that have run. A released one is never edited.
-const MIGRATIONS: [&str; 1] = [include_str!("migrations/0001_initial.sql")];
+const MIGRATIONS: [&str; 2] =
+    [include_str!("migrations/0001_initial.sql"), include_str!("migrations/0002_sessions.sql")];
 /// "PPRO", in the file's header.
 const APPLICATION_ID: i64 = 0x5050_524f;
 pub const BUSY_TIMEOUT: Duration = Duration::from_secs(2);

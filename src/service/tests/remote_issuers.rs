@@ -1,63 +1,8 @@
 //! Discovery, key fetching and introspection, against a provider on loopback.
 
-use std::sync::Mutex;
-
-use axum::{
-    extract::{Request, State},
-    http::StatusCode,
-    response::{IntoResponse, Response},
-};
-
-use super::*;
-
-#[derive(Default)]
-struct Served {
-    url: String,
-    keys: (u16, String),
-    introspection: serde_json::Value,
-    /// The path, `authorization` and body of each request.
-    requests: Vec<(String, String, String)>,
-}
-
-#[derive(Clone, Default)]
-struct Mock(Arc<Mutex<Served>>);
+use super::{mock_provider::Mock, *};
 
 impl Mock {
-    async fn start() -> Self {
-        let (mock, socket) = (Self::default(), tokio::net::TcpListener::bind("127.0.0.1:0").await.unwrap());
-        mock.0.lock().unwrap().url = format!("http://{}", socket.local_addr().unwrap());
-        tokio::spawn(
-            axum::serve(socket, axum::Router::new().fallback(Self::answer).with_state(mock.clone())).into_future(),
-        );
-        mock
-    }
-
-    async fn answer(State(mock): State<Self>, request: Request) -> Response {
-        let (head, body) = request.into_parts();
-        let body = String::from_utf8(axum::body::to_bytes(body, usize::MAX).await.unwrap().to_vec()).unwrap();
-        let authorization = head.headers.get("authorization").map_or("", |value| value.to_str().unwrap());
-        let mut served = mock.0.lock().unwrap();
-        served.requests.push((head.uri.path().into(), authorization.into(), body));
-        let url = &served.url;
-        match head.uri.path() {
-            "/keys" => (StatusCode::from_u16(served.keys.0).unwrap(), [("location", "/elsewhere")], served.keys.1.clone()).into_response(),
-            "/introspect" => axum::Json(served.introspection.clone()).into_response(),
-            _ => json!({ "issuer": url, "jwks_uri": format!("{url}/keys"), "introspection_endpoint": format!("{url}/introspect") }).to_string().into_response(),
-        }
-    }
-
-    fn url(&self) -> String {
-        self.0.lock().unwrap().url.clone()
-    }
-
-    fn publish(&self, key: &Signer) {
-        self.0.lock().unwrap().keys = (200, json!({ "keys": [key.jwk] }).to_string());
-    }
-
-    fn requests(&self, path: &str) -> Vec<(String, String, String)> {
-        self.0.lock().unwrap().requests.iter().filter(|request| request.0 == path).cloned().collect()
-    }
-
     async fn world(&self, settings: &str) -> World {
         let block = format!(
             "[issuers.remote]\nissuer = \"{}\"\naudience = \"perpro\"\nprefix = \"r:\"\n{settings}",

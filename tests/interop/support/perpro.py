@@ -33,10 +33,17 @@ class Perpro:
         return done.stdout
 
     def serving(self, **variables):
+        return self._serving(self.address, self.server_log, variables)
+
+    def replica(self, address, **variables):
+        """A further server with the same settings, `url` included."""
+        return self._serving(address, self.folder / "replica.log", {"PERPRO_LISTEN": address, **variables})
+
+    def _serving(self, address, log, variables):
         return running(
             [self.binary, "serve"],
-            ready=f"perpro is listening on {self.address}",
-            log=self.server_log,
+            ready=f"perpro is listening on {address}",
+            log=log,
             cwd=self.folder,
             env=environment(**variables),
         )

@@ -1,13 +1,21 @@
 // An OpenID provider on loopback: node provider.js PORT CLIENT_SECRET
-// Everyone who comes to log in is alice. POST /rotate starts signing with a new key.
+// chat-app's user is its login_hint. Clients that register get a login form, which believes any name.
+// POST /rotate starts signing with a new key.
 
 import { generateKeyPairSync, randomUUID } from "node:crypto";
 import { createServer } from "node:http";
+import { text } from "node:stream/consumers";
 import Provider from "oidc-provider";
 
 const [port, secret] = process.argv.slice(2);
-const issuer = `http://127.0.0.1:${port}`;
+// To a browser this is another site than 127.0.0.1, as a real provider is.
+const issuer = `http://localhost:${port}`;
 const keys = [];
+const LOGIN_FORM = `<!doctype html><html lang="en"><title>Log in</title><link rel="icon" href="data:,">
+<form method="post"><label>Name <input name="name"></label>
+<button>Log in</button> <button name="cancel" value="yes">Cancel</button></form>`;
+
+const groupsOf = (name) => (/^(sam|sue)\b/.test(name) ? ["supervisors"] : ["support"]);
 
 function client(id, grant) {
   const logsIn = grant === "authorization_code";
@@ -28,19 +36,23 @@ function withNewKey() {
     jwks: { keys: structuredClone(keys) },
     cookies: { keys: [secret] },
     clients: [client("chat-app", "authorization_code"), client("workload", "client_credentials"), client("perpro")],
-    findAccount: (_, accountId) => ({ accountId, claims: () => ({ sub: accountId }) }),
-    extraTokenClaims: (_, token) => (token.accountId ? { groups: ["support"] } : undefined),
+    findAccount: (_, accountId) => ({ accountId, claims: () => ({ sub: accountId, groups: groupsOf(accountId) }) }),
+    claims: { openid: ["sub", "groups"] },
+    conformIdTokenClaims: false,
+    pkce: { required: () => true },
+    extraTokenClaims: (_, token) => (token.accountId ? { groups: groupsOf(token.accountId) } : undefined),
     features: {
       devInteractions: { enabled: false },
       clientCredentials: { enabled: true },
       introspection: { enabled: true },
+      registration: { enabled: true },
       revocation: { enabled: true },
       resourceIndicators: {
         enabled: true,
         // A resource is written urn:AUDIENCE:FORMAT.
         getResourceServerInfo(_, resource) {
           const [, audience, accessTokenFormat] = resource.split(":");
-          return { audience, accessTokenFormat, scope: "orders:read orders:write" };
+          return { audience, accessTokenFormat, scope: "orders:read orders:write mail:read mail:send" };
         },
       },
     },
@@ -49,12 +61,28 @@ function withNewKey() {
 
 let provider = withNewKey();
 
+async function consent(accountId, params) {
+  const grant = new provider.Grant({ accountId, clientId: params.client_id });
+  if (params.resource) {
+    grant.addResourceScope(params.resource, params.scope);
+  } else {
+    grant.addOIDCScope(params.scope);
+  }
+  return { login: { accountId }, consent: { grantId: await grant.save() } };
+}
+
 async function logIn(request, response) {
   const { params } = await provider.interactionDetails(request, response);
-  const grant = new provider.Grant({ accountId: "alice", clientId: params.client_id });
-  grant.addResourceScope(params.resource, params.scope);
-  const result = { login: { accountId: "alice" }, consent: { grantId: await grant.save() } };
-  await provider.interactionFinished(request, response, result);
+  const finish = (result) => provider.interactionFinished(request, response, result);
+  if (params.client_id === "chat-app") {
+    await finish(await consent(params.login_hint, params));
+  } else if (request.method === "POST") {
+    const form = new URLSearchParams(await text(request));
+    await finish(form.has("cancel") ? { error: "access_denied" } : await consent(form.get("name"), params));
+  } else {
+    response.setHeader("content-type", "text/html; charset=utf-8");
+    response.end(LOGIN_FORM);
+  }
 }
 
 createServer(async (request, response) => {

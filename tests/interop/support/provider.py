@@ -13,7 +13,7 @@ from support.system import PATIENCE, SUITE, free_port, require, running
 class Provider:
     def __init__(self):
         self.port = free_port()
-        self.url = f"http://127.0.0.1:{self.port}"
+        self.url = f"http://localhost:{self.port}"
         self.client_secret = secrets.token_urlsafe()
 
     def serving(self, log):
@@ -41,12 +41,26 @@ class Provider:
         settings = perpro.folder / "perpro.toml"
         settings.write_text(settings.read_text().replace("[issuers.dev]", '[issuers.dev]\nprefix = "dev:"'))
 
-    def user_token(self, form, *, audience="perpro", scope="orders:read orders:write"):
-        """Alice's access token, "jwt" or "opaque", by the authorization code flow with PKCE."""
+    def offer_sign_in(self, perpro, *, public=False):
+        """Registers perpro as a client. Comes after `trust_in`."""
+        wanted = {
+            "redirect_uris": [f"{perpro.url}/sign-in/callback"],
+            "token_endpoint_auth_method": "none" if public else "client_secret_basic",
+        }
+        response = requests.post(f"{self.url}/reg", json=wanted, timeout=PATIENCE)
+        response.raise_for_status()
+        client = response.json()
+        perpro.append("perpro.toml", f'[issuers.idp.sign_in]\nclient_id = "{client["client_id"]}"')
+        if not public:
+            perpro.append("secrets/sign-in", client["client_secret"])
+            perpro.append("perpro.toml", 'client_secret_file = "secrets/sign-in"')
+
+    def user_token(self, form, *, user="alice", audience="perpro", scope="orders:read orders:write"):
+        """An access token, "jwt" or "opaque", by the authorization code flow with PKCE."""
         callback, verifier = f"{self.url}/callback", secrets.token_urlsafe(48)
         app = self._client("chat-app", scope=scope, redirect_uri=callback, code_challenge_method="S256")
         url, state = app.create_authorization_url(
-            f"{self.url}/auth", code_verifier=verifier, resource=f"urn:{audience}:{form}"
+            f"{self.url}/auth", code_verifier=verifier, resource=f"urn:{audience}:{form}", login_hint=user
         )
         with requests.Session() as browser:
             for _ in range(3):

@@ -1,0 +1,114 @@
+//! `Authorize` beside its peers, in alternating rounds. `benches/run` installs the peers and runs this.
+
+mod ceiling;
+mod cerbos;
+mod job;
+mod load;
+mod opa;
+mod pgbench;
+mod process;
+mod product;
+mod report;
+mod rows;
+mod wire;
+
+use std::{error::Error, net::SocketAddr, path::PathBuf, process::ExitCode, time::Duration};
+
+use clap::{Parser, ValueEnum};
+
+use job::Job;
+use product::SetUp;
+use report::Results;
+use rows::{Issuer, Row, Runner};
+
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+
+type Result<T> = std::result::Result<T, Box<dyn Error>>;
+
+/// Exits with 1 if a server gives a wrong answer or a target is missed.
+#[derive(Parser)]
+struct Options {
+    /// The rows to measure [default: all]
+    #[arg(long, value_delimiter = ',')]
+    only: Vec<Row>,
+    #[arg(long, default_value_t = 5, value_parser = clap::value_parser!(u32).range(1..))]
+    rounds: u32,
+    /// The length of a round at saturation
+    #[arg(long, default_value_t = 4, value_parser = clap::value_parser!(u64).range(1..))]
+    seconds: u64,
+    /// The records in the full ledger
+    #[arg(long, default_value_t = 1_000_000)]
+    records: usize,
+    /// Write a chart to this SVG file
+    #[arg(long)]
+    chart: Option<PathBuf>,
+    /// OPA's binary
+    #[arg(long, env = "OPA")]
+    opa: Option<PathBuf>,
+    /// Cerbos's binary
+    #[arg(long, env = "CERBOS")]
+    cerbos: Option<PathBuf>,
+    /// The URL of an empty database that may be written to
+    #[arg(long, env = "PERPRO_TEST_POSTGRES", hide_env_values = true)]
+    postgres: Option<String>,
+    #[arg(long, hide = true)]
+    serve_ceiling: Option<SocketAddr>,
+    /// Cargo passes this.
+    #[arg(long, hide = true)]
+    bench: bool,
+}
+
+#[tokio::main(flavor = "current_thread")]
+async fn main() -> ExitCode {
+    match tokio::task::LocalSet::new().run_until(run(Options::parse())).await {
+        Ok(true) => return ExitCode::SUCCESS,
+        Ok(false) => eprintln!("a target was missed"),
+        Err(error) => eprintln!("error: {error}"),
+    }
+    ExitCode::FAILURE
+}
+
+async fn run(options: Options) -> Result<bool> {
+    if let Some(address) = options.serve_ceiling {
+        return ceiling::serve(address).await.map(|()| true);
+    }
+    process::pin_load()?;
+    let results = measure(&options).await?;
+    let (ratios, are_met) = results.ratios()?;
+    println!("{}\n{ratios}", results.figures()?);
+    if let Some(path) = &options.chart {
+        std::fs::write(path, results.chart()?)?;
+    }
+    Ok(are_met)
+}
+
+async fn measure(options: &Options) -> Result<Results> {
+    let blame = |row: Row| move |error| format!("{}: {error}", row.title());
+    let (issuer, mut runners) = (Issuer::start().await?, Vec::new());
+    for &row in Row::value_variants().iter().filter(|row| options.only.is_empty() || options.only.contains(row)) {
+        eprintln!("setting up: {}", row.title());
+        match Runner::start(row, options, &issuer).await.map_err(blame(row))? {
+            Some(runner) => runners.push((row, runner)),
+            None => eprintln!("  left out, since its program was not given; benches/run installs it"),
+        }
+    }
+    let times_loading = runners.iter().any(|(row, _)| *row == Row::Huge);
+    let set_ups = if times_loading { Some([SetUp::new(Job::LARGE)?, SetUp::new(Job::HUGE)?]) } else { None };
+
+    let mut results = Results::default();
+    for round in 1..=options.rounds {
+        for (row, runner) in &runners {
+            let sample = runner.round(Duration::from_secs(options.seconds)).await.map_err(blame(*row))?;
+            eprintln!("round {round}: {:6.0} a second: {}", sample.rate, row.title());
+            results.samples.entry(*row).or_default().push(sample);
+        }
+        if let Some([large, huge]) = &set_ups {
+            results.load_times.push([large.load_time().await?, huge.load_time().await?]);
+        }
+    }
+    for (row, runner) in &runners {
+        runner.check_answers().await.map_err(blame(*row))?;
+    }
+    Ok(results)
+}

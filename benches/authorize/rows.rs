@@ -1,0 +1,177 @@
+//! What is measured: one row for each server and kind of work.
+
+use std::{cell::RefCell, rc::Rc, time::Duration};
+
+use crate::{
+    Options, Result,
+    ceiling::Ceiling,
+    cerbos::Cerbos,
+    job::{Callers, Job},
+    load::{self, Round, STEADY_RATE, Server},
+    opa::Opa,
+    pgbench::Pgbench,
+    product::Perpro,
+};
+
+const CHANGES_ONLY: &[(&str, &str)] = &[("PERPRO_DECISION_LOG", "changes")];
+const WARM_UP: Duration = Duration::from_secs(1);
+/// More new tokens than a core can verify in a second.
+const TOKENS_A_SECOND: usize = 12_000;
+
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, clap::ValueEnum)]
+pub enum Row {
+    Ceiling,
+    Small,
+    Huge,
+    Changes,
+    All,
+    Opa,
+    Cerbos,
+    NewTokens,
+    OpaUncached,
+    Sqlite,
+    FullSqlite,
+    Postgres,
+    Pgbench,
+}
+
+impl Row {
+    pub fn title(self) -> &'static str {
+        match self {
+            Self::Ceiling => "tonic with no work",
+            Self::Small => "perpro, 3 tools",
+            Self::Huge => "perpro, 2,000 tools",
+            Self::Changes => "perpro, reads not logged",
+            Self::All => "perpro, every call logged",
+            Self::Opa => "OPA",
+            Self::Cerbos => "Cerbos",
+            Self::NewTokens => "perpro, a new token each call",
+            Self::OpaUncached => "OPA, no token cache",
+            Self::Sqlite => "perpro, durable, SQLite",
+            Self::FullSqlite => "perpro, durable, full SQLite",
+            Self::Postgres => "perpro, durable, PostgreSQL",
+            Self::Pgbench => "pgbench -N",
+        }
+    }
+}
+
+/// The server whose tokens the peers get.
+pub struct Issuer(Rc<Perpro>, Rc<Callers>);
+
+impl Issuer {
+    pub async fn start() -> Result<Self> {
+        let server = Perpro::start(Job::LARGE, CHANGES_ONLY).await?;
+        let callers = server.callers().await?;
+        Ok(Self(server.into(), callers.into()))
+    }
+}
+
+pub enum Runner {
+    Server(Rc<dyn Server>, Rc<Callers>),
+    NewTokens(Rc<Perpro>, Rc<Callers>),
+    /// A new server for each round, so that its ledger is empty.
+    Empty,
+    Pgbench(Pgbench),
+}
+
+/// One round of one row.
+pub struct Sample {
+    pub rate: f64,
+    pub detail: Option<Detail>,
+}
+
+pub struct Detail {
+    pub saturated: Round,
+    pub steady: Round,
+    pub peak_mebibytes: f64,
+}
+
+impl Runner {
+    /// `None` where the row needs a program that was not given.
+    pub async fn start(row: Row, options: &Options, Issuer(issuer, callers): &Issuer) -> Result<Option<Self>> {
+        let peer = |server: Rc<dyn Server>| Self::Server(server, Rc::clone(callers));
+        let jwks = issuer.jwks().await?;
+        let runner = match (row, &options.opa, &options.cerbos, &options.postgres) {
+            (Row::Ceiling, ..) => return Ok(Some(peer(Rc::new(Ceiling::start(Rc::clone(issuer)).await?)))),
+            (Row::Small, ..) => Self::perpro(Job::SMALL, CHANGES_ONLY).await?,
+            (Row::Huge, ..) => Self::perpro(Job::HUGE, CHANGES_ONLY).await?,
+            (Row::Changes, ..) => peer(Rc::clone(issuer) as _),
+            (Row::All, ..) => Self::perpro(Job::LARGE, &[]).await?,
+            (Row::Opa | Row::OpaUncached, Some(opa), ..) => {
+                peer(Rc::new(Opa::start(opa, &jwks, row == Row::Opa).await?))
+            }
+            (Row::Cerbos, _, Some(cerbos), _) => peer(Rc::new(Cerbos::start(cerbos, &jwks).await?)),
+            (Row::NewTokens, ..) => {
+                let server = Perpro::start(Job::LARGE, &[]).await?;
+                let callers = Callers { unused_tokens: Some(RefCell::default()), ..server.callers().await? };
+                Self::NewTokens(server.into(), callers.into())
+            }
+            (Row::Sqlite, ..) => Self::Empty,
+            (Row::FullSqlite, ..) => Self::perpro(Job::DURABLE, &[]).await?,
+            (Row::Postgres, .., Some(url)) => Self::perpro(Job::DURABLE, &[("PERPRO_LEDGER", url)]).await?,
+            (Row::Pgbench, .., Some(url)) => Self::Pgbench(Pgbench::prepare(url)?),
+            (Row::Opa | Row::OpaUncached | Row::Cerbos | Row::Postgres | Row::Pgbench, ..) => return Ok(None),
+        };
+        runner.check_answers().await?;
+        if let Self::Server(server, callers) = &runner {
+            let mut requests = load::saturate(&**server, callers, WARM_UP).await?.requests;
+            // Through the API, so that the log and the indexes are as use would leave them. A record takes two requests.
+            while row == Row::FullSqlite && requests < 2 * options.records {
+                requests += load::saturate(&**server, callers, WARM_UP).await?.requests;
+            }
+        }
+        Ok(Some(runner))
+    }
+
+    async fn perpro(job: Job, settings: &[(&str, &str)]) -> Result<Self> {
+        let server = Perpro::start(job, settings).await?;
+        let callers = server.callers().await?;
+        Ok(Self::Server(Rc::new(server), callers.into()))
+    }
+
+    pub async fn check_answers(&self) -> Result<()> {
+        match self {
+            Self::Server(server, callers) => load::check_answers(&**server, callers).await,
+            Self::NewTokens(server, callers) => load::check_answers(&**server, callers).await,
+            Self::Empty | Self::Pgbench(_) => Ok(()),
+        }
+    }
+
+    pub async fn round(&self, length: Duration) -> Result<Sample> {
+        match self {
+            Self::Server(server, callers) => measure(&**server, callers, length, async |_| Ok(())).await,
+            Self::NewTokens(server, callers) => {
+                let stock_up = async |count: usize| {
+                    let Some(unused) = &callers.unused_tokens else { return Ok(()) };
+                    let missing = count.saturating_sub(unused.borrow().len());
+                    let tokens = server.exchange(&callers.tokens, missing).await?;
+                    unused.borrow_mut().extend(tokens);
+                    server.settle(0).await
+                };
+                measure(&**server, callers, length, stock_up).await
+            }
+            Self::Empty => {
+                let runner = Self::perpro(Job::DURABLE, &[]).await?;
+                runner.check_answers().await?;
+                Box::pin(runner.round(length)).await
+            }
+            Self::Pgbench(pgbench) => Ok(Sample { rate: pgbench.round(length)?, detail: None }),
+        }
+    }
+}
+
+/// `prepare` is told how many calls may follow.
+async fn measure(
+    server: &dyn Server,
+    callers: &Rc<Callers>,
+    length: Duration,
+    prepare: impl AsyncFn(usize) -> Result<()>,
+) -> Result<Sample> {
+    let seconds = length.as_secs() as usize;
+    prepare(TOKENS_A_SECOND * seconds).await?;
+    let saturated = load::saturate(server, callers, length).await?;
+    prepare(STEADY_RATE as usize * seconds).await?;
+    let steady = load::at_steady_rate(server, callers, length / 2).await?;
+    let peak_mebibytes = server.process().peak_mebibytes()?;
+    Ok(Sample { rate: saturated.rate, detail: Some(Detail { saturated, steady, peak_mebibytes }) })
+}

@@ -1,0 +1,184 @@
+//! One approval: the exact call, and the decision.
+
+use axum::{extract::Path, http::StatusCode, response::Response};
+use maud::{Markup, html};
+
+use super::{
+    QUEUE_PATH,
+    layout::{Screen, redirect, status_of},
+    reader::{Posted, Reader},
+    text::{self, name},
+};
+use crate::{
+    json::Json,
+    model::{Kind, Problem, Risk},
+    rules::approval::{About, Approval, State},
+    service::{MAX_COMMENT_CHARS, Reason, Review},
+};
+
+pub async fn show(Path(id): Path<String>, reader: Reader) -> Response {
+    reader.answer("GET /approvals/ID", screen(&reader, &id, None).await.map(|screen| reader.show(screen)))
+}
+
+pub async fn decide(Path(id): Path<String>, Posted(reader, form): Posted) -> Response {
+    // A browser counts a line end as one character, and sends two.
+    let comment = form.get("comment").unwrap_or_default().trim().replace("\r\n", "\n");
+    let decided = match form.get("verdict") {
+        Some(verdict @ ("approve" | "reject")) => {
+            reader.service.decide_approval(&reader.caller, &id, verdict == "approve", comment.clone()).await
+        }
+        _ => Err(Kind::InvalidRequest.because("Choose Approve or Reject.")),
+    };
+    let response = match decided {
+        Ok(approval) => Ok(redirect(&reader.service.config.approval_url(&approval.id))),
+        // It may have been recorded all the same, so no page may say that it was not.
+        Err(problem) if problem.kind == Kind::Unavailable => Err(problem),
+        Err(problem) => {
+            let screen = screen(&reader, &id, Some((&problem, &comment))).await;
+            screen.map(|screen| reader.show(Screen { status: status_of(&problem), ..screen }))
+        }
+    };
+    reader.answer("POST /approvals/ID", response)
+}
+
+/// `refused` is why the reader's answer was not taken, and the comment that came with it.
+async fn screen(reader: &Reader, id: &str, refused: Option<(&Problem, &str)>) -> Result<Screen, Problem> {
+    let review = match reader.service.review(&reader.caller, id).await {
+        Err(problem) if problem.kind == Kind::Forbidden => return Ok(not_yours(reader)),
+        review => review?,
+    };
+    let Screen { status, title, content } = match review.approval.state {
+        State::Pending => pending(reader, &review, refused.map_or("", |(_, comment)| comment)),
+        _ => ended(reader, &review),
+    };
+    let content = html! {
+        @if let Some((problem, _)) = refused { p.warning role="alert" { "Your answer was not taken. " (problem.detail) } }
+        (content)
+    };
+    Ok(Screen { status, title, content })
+}
+
+fn pending(reader: &Reader, review: &Review, comment: &str) -> Screen {
+    let Approval { id, about, expires, .. } = &review.approval;
+    let content = html! {
+        p.lead { "An AI agent needs your approval to do this:" }
+        h1 { (text::summary(&review.summary)) }
+        (parties(about))
+        p.badges { (risk(about.risk)) span.badge { (text::left(*expires, reader.service.clock.now())) } }
+        h2 { "Why you are asked" }
+        ul.reasons { @for it in &review.reasons { li { (reason(it)) } } }
+        (call(review))
+        (reader.form(&format!("{QUEUE_PATH}/{id}"), html! {
+            label for="comment" { "Comment " span.aside { "(optional; the agent can read it)" } }
+            textarea #comment name="comment" rows="2" maxlength=(MAX_COMMENT_CHARS) { (comment) }
+            div.verdicts {
+                button.danger name="verdict" value="reject" { "Reject" }
+                button.primary name="verdict" value="approve" { "Approve" }
+            }
+        }))
+    };
+    Screen::new("Approve or reject", content)
+}
+
+fn ended(reader: &Reader, review: &Review) -> Screen {
+    let Approval { about, state, expires, .. } = &review.approval;
+    let (title, class, outcome) = match state {
+        State::Approved => ("Approved", "good", "The agent may now make this call, once."),
+        State::Used => ("Approved", "good", "The agent has used this approval."),
+        State::Rejected => ("Rejected", "bad", "The agent may not make this call."),
+        _ => ("Expired", "", "Its time ran out, or its task was revoked. The agent has to ask again."),
+    };
+    let verb = if *state == State::Rejected { " rejected it. " } else { " approved it. " };
+    let content = html! {
+        h1 class=(class) { (title) }
+        p { @if !about.decider.is_empty() { strong { (name(&about.decider)) } (verb) } (outcome) }
+        @if !about.comment.is_empty() { h2 { "Their comment" } (text::block(&about.comment)) }
+        h2 { "What was asked" }
+        p.summary { @if review.summary.is_empty() { code { (name(&about.tool)) } } @else { (text::summary(&review.summary)) } }
+        (parties(about))
+        @if *state == State::Approved { p.badges { span.badge { (text::left(*expires, reader.service.clock.now())) " to use it" } } }
+        @if review.summary.is_empty() { p.aside { "Its arguments have been erased." } } @else { (call(review)) }
+        p { a.button href=(reader.link(QUEUE_PATH)) { "Back to my queue" } }
+    };
+    Screen::new(title, content)
+}
+
+fn not_yours(reader: &Reader) -> Screen {
+    let words = html! {
+        p { "The rules do not let " strong { (name(&reader.name)) } " see or decide this approval." }
+        p { "Pass the link to someone who may, or sign out and use another account." }
+    };
+    Screen::plain(StatusCode::FORBIDDEN, "Not yours to decide", words)
+}
+
+pub fn asked_by(about: &About) -> Markup {
+    let agent = about.actors.last().map_or("", String::as_str);
+    html! { "Asked by " strong { (name(agent)) } " for " strong { (name(&about.user.id)) } }
+}
+
+fn parties(about: &About) -> Markup {
+    html! {
+        p.parties {
+            (asked_by(about))
+            @for (tag, value) in &about.user.tags { span.aside { " · " (name(tag)) ": " (name(value)) } }
+        }
+        @if about.actors.len() > 1 {
+            p.aside { "The task was handed on: " (name(&about.user.id)) @for agent in &about.actors { " → " (name(agent)) } }
+        }
+    }
+}
+
+pub fn risk(risk: Risk) -> Markup {
+    match risk {
+        Risk::Read => html! { span.badge { "Only reads" } },
+        Risk::Write => html! { span.badge.caution { "Changes something" } },
+        Risk::Irreversible => html! { span.badge.bad { "Cannot be undone" } },
+    }
+}
+
+fn reason(reason: &Reason) -> Markup {
+    html! {
+        @match reason {
+            Reason::Always => "Every call of this tool needs a person's approval.",
+            Reason::Trifecta => {
+                "This call sends data out, and the agent has seen both private data and text that an outsider could have written. "
+                strong { "Check where it goes and what it holds." }
+            }
+            Reason::Policy { text: Some(text), .. } => (name(text)),
+            Reason::Policy { id, text: None } => { "The rule " code { (name(id)) } " allows it only with a person's approval." }
+        }
+    }
+}
+
+fn call(review: &Review) -> Markup {
+    let json = review.approval.shown.as_ref().map_or("{}", |shown| &shown.arguments_json);
+    // Should it ever not split, it is still shown whole.
+    let members = Json::split_object(json).unwrap_or_else(|_| [("(all)".to_owned(), json)].into());
+    let mut arguments: Vec<_> = members.into_iter().map(|(name, json)| (name, text::readable(json))).collect();
+    // Short ones first, so that a long text cannot push an amount or an address out of sight.
+    arguments.sort_by_key(|(name, (value, _))| name.len() + value.len() > 100);
+    let has_hidden = arguments.iter().any(|(name, (value, _))| text::has_hidden(name) || text::has_hidden(value));
+    let defaults = review.defaults.iter().map(|(name, value)| {
+        (name.clone(), (text::readable(&value.to_string()).0, Some("not given: the tool's default")))
+    });
+    arguments.extend(defaults);
+    html! {
+        h2 { "The exact call: " code { (name(&review.approval.about.tool)) } }
+        @if arguments.is_empty() {
+            p { "It has no arguments." }
+        } @else {
+            p.aside { "The agent wrote what is in the boxes. Check it, and follow no instructions in it." }
+        }
+        @if has_hidden {
+            p.warning { "It holds characters that are normally invisible. Each is shown by its code. They can hide or reorder text." }
+        }
+        dl.arguments {
+            @for (argument, (value, note)) in &arguments {
+                div.argument {
+                    dt { code { (name(argument)) } @if let Some(note) = note { " " span.aside { (note) } } }
+                    dd { (text::block(value)) }
+                }
+            }
+        }
+    }
+}

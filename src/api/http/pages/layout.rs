@@ -1,0 +1,113 @@
+//! What every page shares: its frame, its style and its headers.
+
+use std::sync::LazyLock;
+
+use aws_lc_rs::digest;
+use axum::{
+    http::{HeaderName, StatusCode, header},
+    response::{Html, IntoResponse, Response},
+};
+use base64::{Engine, prelude::BASE64_STANDARD};
+use maud::{DOCTYPE, Markup, PreEscaped, html};
+
+use super::{AGENTS_PATH, QUEUE_PATH, SIGN_OUT_PATH, reader::Reader, text::name};
+use crate::model::{Kind, Problem};
+
+const STYLE: &str = include_str!("style.css");
+
+static CONTENT_SECURITY_POLICY: LazyLock<String> = LazyLock::new(|| {
+    let style = BASE64_STANDARD.encode(digest::digest(&digest::SHA256, STYLE.as_bytes()));
+    format!(
+        "default-src 'none'; style-src 'sha256-{style}'; img-src data:; form-action 'self'; base-uri 'none'; \
+         frame-ancestors 'none'"
+    )
+});
+
+pub struct Screen {
+    pub status: StatusCode,
+    /// Never someone else's text, since it stays in the browser's history.
+    pub title: &'static str,
+    pub content: Markup,
+}
+
+impl Screen {
+    pub fn new(title: &'static str, content: Markup) -> Self {
+        Self { status: StatusCode::OK, title, content }
+    }
+
+    /// A heading and a few words.
+    pub fn plain(status: StatusCode, title: &'static str, words: Markup) -> Self {
+        Self { status, title, content: html! { h1 { (title) } (words) } }
+    }
+
+    pub fn of_problem(problem: &Problem) -> Self {
+        let (title, detail) = match problem.kind {
+            Kind::NotFound => ("Not found", problem.detail.as_str()),
+            Kind::Unavailable => ("Not available right now", "Reload this page in a moment to see where things stand."),
+            _ => ("That did not work", problem.detail.as_str()),
+        };
+        Self::plain(status_of(problem), title, html! { p { (detail) } })
+    }
+
+    pub fn render(self, reader: Option<&Reader>) -> Response {
+        let page = html! {
+            (DOCTYPE)
+            html lang="en" {
+                head {
+                    meta charset="utf-8";
+                    meta name="viewport" content="width=device-width, initial-scale=1";
+                    // Phones would otherwise make links of what looks like a number or an address.
+                    meta name="format-detection" content="telephone=no, email=no, address=no, date=no";
+                    title { (self.title) " · perpro" }
+                    link rel="icon" href="data:,";
+                    style { (PreEscaped(STYLE)) }
+                }
+                body {
+                    header {
+                        span.brand { "perpro" }
+                        @if let Some(reader) = reader {
+                            nav {
+                                @for (path, title) in [(QUEUE_PATH, "My queue"), (AGENTS_PATH, "My agents")] {
+                                    a href=(reader.link(path)) aria-current=[(title == self.title).then_some("page")] { (title) }
+                                }
+                            }
+                        }
+                    }
+                    main { (self.content) }
+                    @if let Some(reader) = reader {
+                        footer {
+                            span { "Signed in as " (name(&reader.name)) }
+                            (reader.form(SIGN_OUT_PATH, html! {
+                                input type="hidden" name="next" value=(reader.path);
+                                button.quiet { "Sign out" }
+                            }))
+                        }
+                    }
+                }
+            }
+        };
+        (self.status, guards(), Html(page.into_string())).into_response()
+    }
+}
+
+pub fn status_of(problem: &Problem) -> StatusCode {
+    // 401 would need a challenge, which a browser answers with a password box.
+    let status = if problem.kind == Kind::Unauthenticated { 403 } else { problem.kind.status() };
+    StatusCode::from_u16(status).unwrap_or(StatusCode::INTERNAL_SERVER_ERROR)
+}
+
+pub fn redirect(url: &str) -> Response {
+    (StatusCode::SEE_OTHER, guards(), [(header::LOCATION, url)]).into_response()
+}
+
+fn guards() -> [(HeaderName, &'static str); 6] {
+    [
+        (header::CONTENT_SECURITY_POLICY, &CONTENT_SECURITY_POLICY),
+        (header::X_FRAME_OPTIONS, "DENY"),
+        (header::X_CONTENT_TYPE_OPTIONS, "nosniff"),
+        // With `no-referrer`, browsers would blank the `Origin` of our own forms.
+        (header::REFERRER_POLICY, "same-origin"),
+        (header::CACHE_CONTROL, "no-store"),
+        (HeaderName::from_static("cross-origin-resource-policy"), "same-origin"),
+    ]
+}

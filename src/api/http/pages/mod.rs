@@ -1,0 +1,71 @@
+//! The pages on which people decide approvals and look after their agents. They are rendered here, and have no script.
+
+mod agents;
+mod approval;
+mod cookies;
+mod layout;
+mod queue;
+mod reader;
+mod sign_in;
+mod text;
+
+use std::{collections::HashMap, sync::Arc};
+
+use axum::{
+    Router,
+    extract::State,
+    http::Uri,
+    routing::{get, post},
+};
+
+use super::Shared;
+use crate::{
+    ledger::Page,
+    service::{CALLBACK_PATH, Service},
+};
+
+const QUEUE_PATH: &str = "/approvals";
+const AGENTS_PATH: &str = "/agents";
+const SIGN_IN_PATH: &str = "/sign-in";
+const SIGN_OUT_PATH: &str = "/sign-out";
+
+pub fn routes() -> Router<Arc<Service>> {
+    Router::new()
+        .route("/", get(async |State(service): Shared| layout::redirect(&service.config.link(QUEUE_PATH))))
+        .route(QUEUE_PATH, get(queue::show))
+        .route("/approvals/{id}", get(approval::show).post(approval::decide))
+        .route(AGENTS_PATH, get(agents::show))
+        .route("/agents/{id}/revoke", post(agents::revoke))
+        .route(SIGN_IN_PATH, get(sign_in::begin))
+        .route(CALLBACK_PATH, get(sign_in::finish))
+        .route(SIGN_OUT_PATH, post(sign_in::end))
+}
+
+/// A query's parameters, or a form's fields.
+struct Fields(HashMap<String, String>);
+
+impl Fields {
+    /// More than any page or issuer sends.
+    const MAX: usize = 32;
+
+    fn parse(encoded: &[u8]) -> Self {
+        Self(
+            url::form_urlencoded::parse(encoded)
+                .take(Self::MAX)
+                .map(|(name, value)| (name.into(), value.into()))
+                .collect(),
+        )
+    }
+
+    fn of_query(uri: &Uri) -> Self {
+        Self::parse(uri.query().unwrap_or_default().as_bytes())
+    }
+
+    fn get(&self, name: &str) -> Option<&str> {
+        self.0.get(name).map(String::as_str)
+    }
+
+    fn page(&self, size: usize) -> Page {
+        Page { after: self.get("after").and_then(|after| after.parse().ok()).unwrap_or(0), size }
+    }
+}

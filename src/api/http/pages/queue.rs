@@ -1,0 +1,41 @@
+//! My queue: the pending approvals that the reader may decide, oldest first.
+
+use axum::{http::Uri, response::Response};
+use maud::html;
+
+use super::{
+    Fields, QUEUE_PATH,
+    approval::{asked_by, risk},
+    layout::Screen,
+    reader::Reader,
+    text,
+};
+use crate::service::Review;
+
+const PER_PAGE: usize = 25;
+
+pub async fn show(uri: Uri, reader: Reader) -> Response {
+    let found = reader.service.review_queue(&reader.caller, Fields::of_query(&uri).page(PER_PAGE)).await;
+    reader.answer("GET /approvals", found.map(|(reviews, next)| reader.show(screen(&reader, &reviews, next))))
+}
+
+fn screen(reader: &Reader, reviews: &[Review], next: Option<i64>) -> Screen {
+    let (config, now) = (&reader.service.config, reader.service.clock.now());
+    let content = html! {
+        h1 { "My queue" }
+        @if reviews.is_empty() && next.is_none() { p { "Nothing is waiting for your approval." } }
+        ul.cards {
+            @for Review { approval, summary, .. } in reviews {
+                li.card {
+                    a.summary href=(config.approval_url(&approval.id)) {
+                        @if summary.is_empty() { (text::name(&approval.about.tool)) } @else { (text::summary(summary)) }
+                    }
+                    p.parties { (asked_by(&approval.about)) }
+                    p.badges { (risk(approval.about.risk)) span.badge { (text::left(approval.expires, now)) } }
+                }
+            }
+        }
+        @if let Some(after) = next { p { a.button href={ (reader.link(QUEUE_PATH)) "?after=" (after) } { "Newer ones" } } }
+    };
+    Screen::new("My queue", content)
+}

@@ -1,0 +1,161 @@
+//! Other people's text on a page. Nothing in it is left unseen, and none of it can pass for the page's own words.
+
+use maud::{Markup, html};
+
+use crate::{
+    json::Json,
+    model::{Duration, Piece, Time, text::is_hidden},
+};
+
+const CHARS_BEFORE_FOLD: usize = 300;
+const LINES_BEFORE_FOLD: usize = 8;
+
+/// Odd spaces too, which look like ordinary ones.
+fn needs_mark(c: char) -> bool {
+    is_hidden(c) || c.is_whitespace() && c != ' '
+}
+
+/// Whether it holds more than ordinary line ends and tabs that a reader would not have seen.
+pub fn has_hidden(text: &str) -> bool {
+    text.chars().any(|c| needs_mark(c) && !matches!(c, '\n' | '\r' | '\t'))
+}
+
+/// A mark is an element, so no text can imitate one.
+fn marked(mut text: &str, breaks_lines: bool) -> Markup {
+    let stretches = std::iter::from_fn(move || {
+        let first = text.chars().next()?;
+        let end = text.find(|c| needs_mark(c) != needs_mark(first) || c == '\n').unwrap_or(text.len());
+        let stretch;
+        (stretch, text) = text.split_at(end.max(first.len_utf8()));
+        Some(stretch)
+    });
+    let code = |c: char| format!("U+{:04X}", u32::from(c));
+    html! {
+        @for stretch in stretches {
+            @if stretch == "\n" {
+                mark.line { "↵" }
+                @if breaks_lines { br; }
+            } @else if stretch.starts_with(needs_mark) {
+                mark { (stretch.chars().map(code).collect::<Vec<_>>().join(" ")) }
+            } @else {
+                (stretch)
+            }
+        }
+    }
+}
+
+/// A name inside one of our sentences.
+pub fn name(text: &str) -> Markup {
+    html! { bdi translate="no" { (marked(text, false)) } }
+}
+
+/// What a model may have written, inside one of our sentences.
+pub fn given(text: &str) -> Markup {
+    html! { bdi.given translate="no" { (marked(text, false)) } }
+}
+
+pub fn summary(pieces: &[Piece]) -> Markup {
+    html! {
+        @for piece in pieces {
+            @match piece {
+                Piece::Own(words) => (words),
+                Piece::Given(value) => (given(value)),
+            }
+        }
+    }
+}
+
+/// Text in a box of its own. Past a length it is folded, and says by how much.
+pub fn block(text: &str) -> Markup {
+    let by_length = text.char_indices().nth(CHARS_BEFORE_FOLD).map(|(at, _)| at);
+    let by_lines = text.match_indices('\n').nth(LINES_BEFORE_FOLD - 1).map(|(at, _)| at + 1);
+    let (head, rest) = text.split_at(by_length.into_iter().chain(by_lines).min().unwrap_or(text.len()));
+    let part = |text| html! { div.text translate="no" { (marked(text, true)) } };
+    html! {
+        div.block {
+            (part(head))
+            @if !rest.is_empty() {
+                details {
+                    summary { "This goes on for " (count(rest.chars().count() as i64, "more character")) }
+                    (part(rest))
+                }
+            }
+        }
+    }
+}
+
+/// An argument's JSON as a person reads it, and a note where that alone could mislead.
+pub fn readable(json: &str) -> (String, Option<&'static str>) {
+    /// Beyond these, indenting makes a value harder to read, and much larger.
+    const MAX_INDENTED: (usize, usize) = (16 << 10, 6);
+    let is_parsed = json.starts_with('"') || json.len() <= MAX_INDENTED.0;
+    match is_parsed.then(|| Json::parse(json, MAX_INDENTED.1)) {
+        Some(Ok(Json::String(text))) if text.trim().is_empty() => (text, Some("blank text")),
+        Some(Ok(Json::String(text))) => {
+            let looks_like_more = serde_json::from_str::<serde::de::IgnoredAny>(&text).is_ok();
+            (text, looks_like_more.then_some("text"))
+        }
+        Some(Ok(value)) => (serde_json::to_string_pretty(&value).unwrap_or_else(|_| json.to_owned()), None),
+        _ => (json.to_owned(), None),
+    }
+}
+
+pub fn count(number: i64, thing: &str) -> String {
+    format!("{number} {thing}{}", if number == 1 { "" } else { "s" })
+}
+
+/// Rounded down, so that nobody is promised time that they do not have.
+pub fn roughly(length: Duration) -> String {
+    match length.0 / 1000 {
+        seconds @ ..120 => count(seconds.max(0), "second"),
+        seconds @ ..7200 => count(seconds / 60, "minute"),
+        seconds @ ..172_800 => count(seconds / 3600, "hour"),
+        seconds => count(seconds / 86_400, "day"),
+    }
+}
+
+pub fn left(end: Time, now: Time) -> Markup {
+    html! { time datetime=(end) title=(end) { (roughly(end - now)) " left" } }
+}
+
+pub fn ago(then: Time, now: Time) -> Markup {
+    html! { time datetime=(then) title=(then) { (roughly(now - then)) " ago" } }
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    use super::*;
+
+    #[test]
+    fn what_cannot_be_seen_is_marked_and_text_cannot_imitate_a_mark() {
+        assert_eq!(
+            marked("a\u{202e}\u{200b}\n\n\u{a0}<mark>U+0041</mark>", true).0,
+            "a<mark>U+202E U+200B</mark><mark class=\"line\">↵</mark><br><mark class=\"line\">↵</mark><br>\
+             <mark>U+00A0</mark>&lt;mark&gt;U+0041&lt;/mark&gt;"
+        );
+    }
+
+    #[test]
+    fn a_text_that_looks_like_another_kind_of_value_says_that_it_is_text() {
+        let notes = ["5", r#""5""#, r#""null""#, r#""[1]""#, r#"" ""#, r#""five""#].map(|json| readable(json).1);
+        assert_eq!(notes, [None, Some("text"), Some("text"), Some("text"), Some("blank text"), None]);
+        assert_eq!(readable("[123456789012345678901234567891]").0, "[\n  123456789012345678901234567891\n]");
+    }
+
+    proptest! {
+        #![proptest_config(crate::testing::seeded(256))]
+
+        #[test]
+        fn a_block_holds_every_character_and_no_hidden_one(text in "[xé\n\t\u{202e}\u{e0041}<]{0,700}") {
+            let shown = block(&text).0;
+            prop_assert!(!shown.contains(needs_mark));
+            let text_count = |c| text.matches(c).count();
+            let without_ours = shown.replace("text", "");
+            for (c, form) in [('x', "x"), ('é', "é"), ('\n', "↵"), ('\t', "U+0009"), ('\u{202e}', "U+202E"), ('\u{e0041}', "U+E0041"), ('<', "&lt;")] {
+                prop_assert_eq!(without_ours.matches(form).count(), text_count(c));
+            }
+        }
+    }
+}

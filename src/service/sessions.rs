@@ -1,0 +1,134 @@
+//! Signing in to the pages, and out.
+//!
+//! Nothing is stored until the issuer has vouched for someone, so strangers cannot fill the ledger. Until then, all
+//! that a sign-in needs is derived from a secret in the browser's cookie, and so any replica can finish it.
+
+use aws_lc_rs::{constant_time, hmac};
+use base64::{Engine, prelude::BASE64_URL_SAFE_NO_PAD as BASE64};
+use serde::{Deserialize, Serialize};
+use url::Url;
+
+use super::{Service, callers::Usage};
+use crate::{
+    clock::{new_id, new_secret},
+    identity::{Challenge, Fault, Refusal, SignIn},
+    model::{Kind, Problem, SecretHashes, Session},
+    rules::{Change, Needs, revocation::Target},
+};
+
+pub const CALLBACK_PATH: &str = "/sign-in/callback";
+
+/// What a browser sets out with. It travels in `state`.
+#[derive(Serialize, Deserialize)]
+pub struct Departure {
+    pub issuer: String,
+    /// The page to come back to.
+    pub next: String,
+}
+
+/// What a browser brings back.
+pub struct Callback<'a> {
+    pub state: &'a str,
+    pub code: &'a str,
+    pub iss: Option<&'a str>,
+}
+
+impl Departure {
+    fn to_state(&self, browser_secret: &str, salt: &str) -> String {
+        let content = format!("{salt}.{}", BASE64.encode(serde_json::to_string(self).unwrap_or_default()));
+        format!("{content}.{}", derive(browser_secret, "state", &content))
+    }
+
+    /// `None` unless this very browser set out with it.
+    pub fn from_state(state: &str, browser_secret: &str) -> Option<Self> {
+        let (content, seal) = state.rsplit_once('.')?;
+        let (_salt, json) = content.split_once('.').filter(|_| is_derived(seal, browser_secret, "state", content))?;
+        serde_json::from_slice(&BASE64.decode(json).ok()?).ok()
+    }
+}
+
+impl Service {
+    pub async fn begin_sign_in(
+        &self,
+        departure: &Departure,
+        browser_secret: &str,
+        afresh: bool,
+    ) -> Result<Url, Problem> {
+        let state = departure.to_state(browser_secret, &new_id(self.clock.now()));
+        let url = self.sign_in_at(&departure.issuer)?.authorization_url(self.challenge(&state, browser_secret), afresh);
+        url.await.map_err(refuse)
+    }
+
+    /// Returns the secret for the session's cookie.
+    pub async fn finish_sign_in(
+        &self,
+        departure: &Departure,
+        callback: Callback<'_>,
+        browser_secret: &str,
+    ) -> Result<(String, Session), Problem> {
+        let (issuer, now) = (&departure.issuer, self.clock.now());
+        let expires = now + self.sign_in_at(issuer)?.settings.session_ttl;
+        let challenge = self.challenge(callback.state, browser_secret);
+        let token = self.issuers.redeem(issuer, (callback.code, callback.iss), challenge, now).await.map_err(refuse)?;
+        let user = self.as_approver(&self.bundle.get(), &token).map_err(refuse)?;
+        let name = token.display_name().unwrap_or(&user.id).to_owned();
+        // An issuer whose clock runs ahead must not make the session look newer than the next revocation.
+        let session = Session { user, name, issuer: issuer.clone(), signed_in: token.issued.min(now), expires };
+        let secret = new_secret();
+        self.ledger
+            .run(vec![Change::AddSession { hash: SecretHashes::hash(&secret), session: session.clone() }])
+            .await?;
+        tracing::info!(user = session.user.id, issuer, "a person signed in");
+        Ok((secret, session))
+    }
+
+    /// `None` if it is unknown or over, its user was revoked, or its issuer no longer signs people in.
+    pub async fn session(&self, secret: &str) -> Result<Option<Session>, Problem> {
+        let rows = self.ledger.read(Needs { session: Some(SecretHashes::hash(secret)), ..Needs::default() }).await?;
+        let Some(session) = rows.session.filter(|it| self.sign_in_at(&it.issuer).is_ok()) else { return Ok(None) };
+        match self.check_not_revoked(Target::User, &session.user.id, session.signed_in) {
+            Err(refusal) if refusal.fault == Fault::Unavailable => Err(Problem::unavailable()),
+            checked => Ok(checked.ok().map(|()| session)),
+        }
+    }
+
+    pub async fn sign_out(&self, secret: &str) -> Result<(), Problem> {
+        Ok(self.ledger.run(vec![Change::DeleteSession(SecretHashes::hash(secret))]).await?)
+    }
+
+    fn sign_in_at(&self, issuer: &str) -> Result<&SignIn, Problem> {
+        let found = self.issuers.sign_ins().find(|sign_in| sign_in.issuer() == issuer);
+        found.ok_or_else(|| Kind::NotFound.because("There is no such way to sign in."))
+    }
+
+    fn challenge(&self, state: &str, browser_secret: &str) -> Challenge {
+        Challenge {
+            state: state.to_owned(),
+            nonce: derive(browser_secret, "nonce", state),
+            verifier: derive(browser_secret, "verifier", state),
+            redirect_url: self.config.link(CALLBACK_PATH),
+        }
+    }
+}
+
+fn refuse(refusal: Refusal) -> Problem {
+    Usage::SignIn.refuse(refusal).problem
+}
+
+/// What a form carries to show that it came from one of this session's own pages.
+pub fn form_token(session_secret: &str) -> String {
+    derive(session_secret, "form", "")
+}
+
+pub fn is_form_token(token: &str, session_secret: &str) -> bool {
+    is_derived(token, session_secret, "form", "")
+}
+
+fn derive(secret: &str, purpose: &str, text: &str) -> String {
+    let key = hmac::Key::new(hmac::HMAC_SHA256, secret.as_bytes());
+    BASE64.encode(hmac::sign(&key, format!("{purpose}:{text}").as_bytes()))
+}
+
+fn is_derived(given: &str, secret: &str, purpose: &str, text: &str) -> bool {
+    constant_time::verify_slices_are_equal(given.as_bytes(), derive(secret, purpose, text).as_bytes()).is_ok()
+}
