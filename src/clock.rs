@@ -33,7 +33,9 @@ pub fn random_bytes<const N: usize>() -> [u8; N] {
 
 /// The time and 80 random bits, in hex. Ids made together sort together, which keeps indexes cheap to add to.
 pub fn new_id(now: Time) -> String {
-    hex::encode([&now.0.to_be_bytes()[2..], &random_bytes::<10>()].concat())
+    // This generator is a cryptographic one too, and far cheaper for a few bytes.
+    let id = (now.0 as u128) << 80 | rand::random::<u128>() >> 48;
+    hex::encode(id.to_be_bytes())
 }
 
 pub fn new_secret() -> String {

@@ -18,7 +18,7 @@ use crate::{
 /// A body up to this size needs no share of the buffer, so that a flood of large ones holds up no ordinary call.
 const FREE_BYTES: usize = 16 << 10;
 /// gRPC puts a flag and the message's length in front of it.
-const FRAME_HEADER_BYTES: usize = 5;
+pub const FRAME_HEADER_BYTES: usize = 5;
 
 pub struct Admission {
     buffer: Arc<Semaphore>,
@@ -69,7 +69,7 @@ impl Admission {
         allowance: &Allowance,
         (is_grpc, is_long_poll): (bool, bool),
         config: &Config,
-    ) -> Result<(Body, Ticket), Problem> {
+    ) -> Result<(Vec<u8>, Ticket), Problem> {
         let limit = config.limits.request_bytes + if is_grpc { FRAME_HEADER_BYTES } else { 0 };
         let (mut bytes, mut share) = (Vec::new(), None::<OwnedSemaphorePermit>);
         let mut waiting = None;
@@ -101,7 +101,7 @@ impl Admission {
         }
         let places = if is_long_poll { &self.long_polls } else { &self.requests };
         let place = Arc::clone(places).try_acquire_owned().map_err(|_| overloaded("concurrent_requests"))?;
-        Ok((bytes.into(), Ticket { _bytes: share, _place: place }))
+        Ok((bytes, Ticket { _bytes: share, _place: place }))
     }
 }
 

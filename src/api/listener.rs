@@ -16,7 +16,6 @@ use axum::body::Body;
 use hyper_util::{
     rt::{TokioExecutor, TokioIo, TokioTimer},
     server::conn::auto,
-    service::TowerToHyperService,
 };
 use tokio::{
     io::{AsyncRead, AsyncWrite},
@@ -33,7 +32,7 @@ use tokio_rustls::{
     },
 };
 
-use super::{Allowance, Api};
+use super::{Allowance, Api, gathering::Gathering};
 
 /// For TLS, for a request's headers, and for a new connection to make its first request.
 const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(10);
@@ -125,9 +124,10 @@ async fn converse(stream: impl AsyncRead + AsyncWrite + Unpin + Send + 'static, 
 
     let (mut stopping, was_used) = (api.0.service.stopping.subscribe(), Arc::new(AtomicBool::new(false)));
     let (is_used, allowance) = (Arc::clone(&was_used), Allowance::default());
-    let service = tower::service_fn(move |request: axum::http::Request<_>| {
+    let service = hyper::service::service_fn(move |request: axum::http::Request<_>| {
         is_used.store(true, Ordering::Relaxed);
-        api.clone().answer(request.map(Body::new), allowance.clone())
+        // The future is large, and would be copied several times on its way into a task.
+        Box::pin(api.clone().answer(request.map(Body::new), allowance.clone()))
     });
     let idle = async {
         sleep(HANDSHAKE_TIMEOUT).await;
@@ -135,7 +135,7 @@ async fn converse(stream: impl AsyncRead + AsyncWrite + Unpin + Send + 'static, 
             sleep(IDLE_TIMEOUT).await;
         }
     };
-    let mut connection = pin!(builder.serve_connection(TokioIo::new(stream), TowerToHyperService::new(service)));
+    let mut connection = pin!(builder.serve_connection(TokioIo::new(Gathering::new(stream)), service));
     let drain = tokio::select! {
         ended = connection.as_mut() => return ended.unwrap_or_else(|error| tracing::debug!(cause = %error, "a connection ended badly")),
         _ = stopping.wait_for(|stopping| *stopping) => drain,

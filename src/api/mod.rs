@@ -2,6 +2,7 @@
 
 mod admission;
 mod error;
+mod gathering;
 mod grpc;
 mod http;
 mod listener;
@@ -86,7 +87,15 @@ impl Routes {
             timeout_at(deadline, self.admission.admit(body, allowance, (is_grpc, is_long_poll), config))
                 .await
                 .map_err(too_slow)??;
-        let response = self.route(Request::from_parts(head, body), is_grpc);
+        let response = async {
+            match is_grpc.then(|| grpc::Direct::decode(&head, &body)).flatten() {
+                Some(call) => {
+                    drop(body);
+                    call.answer(&self.service, &head.headers).await
+                }
+                None => self.route(Request::from_parts(head, body.into()), is_grpc).await,
+            }
+        };
         if is_long_poll { Ok(response.await) } else { timeout_at(deadline, response).await.map_err(too_slow) }
     }
 

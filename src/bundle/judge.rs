@@ -98,7 +98,7 @@ impl From<Problem> for Judgement<'_> {
 
 impl Bundle {
     pub fn depends_on_exposure(&self, tool: &Tool) -> bool {
-        tool.labels.has(Label::SendsOut) || self.policies.reads(&tool.id, "exposure")
+        tool.labels.has(Label::SendsOut) || self.policies.reads_exposure(&tool.id)
     }
 
     pub fn judge(&self, proposal: &Proposal<'_>) -> Judgement<'_> {
@@ -125,7 +125,7 @@ impl Bundle {
         let is_allowed = answers.iter().all(Answer::allows);
         let has_error = answers.iter().any(|answer| !answer.errors.is_empty());
         let could_ask = !has_error && (!is_allowed || !reasons.is_empty());
-        let approved_answers = (could_ask && self.policies.reads(&tool.id, "approved")).then(|| question.answers(true));
+        let approved_answers = (could_ask && question.depends_on_approval()).then(|| question.answers(true));
 
         // A call that would be denied even with approval asks nobody, and is told the reason that would remain.
         let last = approved_answers.as_ref().unwrap_or(&answers);

@@ -27,7 +27,7 @@ pub struct Bundle {
     pub policies: Policies,
     catalog: Catalog,
     /// The catalog's tools again, since each call looks one up and a tree costs more the more there are.
-    tools_by_id: HashMap<String, Arc<Tool>>,
+    tools_by_id: foldhash::HashMap<String, Arc<Tool>>,
     identities: HashMap<Identity, String>,
 }
 

@@ -134,7 +134,10 @@ impl fmt::Display for Json {
 }
 
 fn write_string(f: &mut fmt::Formatter<'_>, text: &str) -> fmt::Result {
-    f.write_str(&serde_json::to_string(text).map_err(|_| fmt::Error)?)
+    if text.bytes().any(|byte| matches!(byte, ..b' ' | b'"' | b'\\')) {
+        return f.write_str(&serde_json::to_string(text).map_err(|_| fmt::Error)?);
+    }
+    ["\"", text, "\""].into_iter().try_for_each(|part| f.write_str(part))
 }
 
 /// Piece by piece, since `serde_json` refuses raw text that holds one of its magic keys.

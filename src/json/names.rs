@@ -16,6 +16,8 @@ const MAX_NAMES_SHOWN: usize = 30;
 pub struct DeclaredNames {
     /// Every key of a `patternProperties`, compiled with the same regex dialect as the schema.
     patterns: HashMap<String, Validator>,
+    /// Those in the root's own `properties`, sorted. Most calls use no others, and need no walk.
+    plain: Vec<String>,
 }
 
 /// One of the schemas that describe a value.
@@ -31,10 +33,16 @@ impl DeclaredNames {
         let compile =
             |pattern: &String| Some((pattern.clone(), jsonschema::validator_for(&json!({ "pattern": pattern })).ok()?));
         let patterns = parts(root).flat_map(|part| members(part, "patternProperties"));
-        Self { patterns: patterns.filter_map(|(pattern, _)| compile(pattern)).collect() }
+        let plain: BTreeSet<&String> = members(root, "properties").map(|(name, _)| name).collect();
+        let plain = plain.into_iter().cloned().collect();
+        Self { patterns: patterns.filter_map(|(pattern, _)| compile(pattern)).collect(), plain }
     }
 
     pub fn find_undeclared(&self, root: &Value, arguments: &Json, faults: &mut Vec<Fault>) {
+        let is_plain = |(name, value)| !is_container(value) && self.plain.binary_search(name).is_ok();
+        if arguments.as_object().is_some_and(|members| members.iter().all(is_plain)) {
+            return;
+        }
         let mut applied = Vec::new();
         expand(root, Applied { schema: root, conditional: false }, &mut applied);
         Walk { names: self, root, faults }.value(&applied, arguments, &String::new);

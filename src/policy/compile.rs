@@ -6,9 +6,7 @@ use std::{
 };
 
 use cedar_policy_core::{
-    ast::{
-        self, ActionConstraint, EntityReference::EUID, EntityType, EntityUID, PolicyID, PrincipalOrResourceConstraint,
-    },
+    ast::{self, ActionConstraint, EntityType, EntityUID, PolicyID, PrincipalOrResourceConstraint},
     parser,
     validator::{
         ValidationError, ValidationMode, Validator, ValidatorSchema,
@@ -20,9 +18,10 @@ use cedar_policy_core::{
 use super::{
     Candidate, Finding, Policies, Policy, Record, Slice, Text, Vocabulary,
     entities::Store,
+    grantees::Grantees,
     input::project,
     names::{APPROVE, BuiltIn, DELEGATE, id_of},
-    reads::{Reach, Reads, can_fail},
+    reads::{ContextReads, Reach, Reads, can_fail},
     with_causes,
 };
 use crate::model::{
@@ -56,15 +55,25 @@ pub fn compile(
     let store = Store::new(&vocabulary, sources.entities, sources.agents, actions, findings);
 
     let mut dealer = Dealer::new(schema, &vocabulary, sources)?;
-    let all = parse(sources.policies, findings);
-    for policy in &all {
-        dealer.deal(policy, findings);
+    let mut all = Vec::new();
+    for parsed in parse(sources.policies, findings) {
+        dealer.deal(&parsed, findings);
+        all.push(parsed.policy);
     }
-    Ok(Policies { slices: dealer.finish(), all, store, vocabulary })
+    let (slices, grantees) = dealer.finish();
+    Ok(Policies { slices, memberships: grantees.into_memberships(store.entities()), all, store, vocabulary })
 }
 
-fn parse(files: &[Text<'_>], findings: &mut Vec<Finding>) -> Vec<Arc<Policy>> {
-    let mut policies: Vec<Arc<Policy>> = Vec::new();
+/// A policy, with what is needed only until it has been dealt.
+struct Parsed {
+    policy: Arc<Policy>,
+    cedar: ast::Policy,
+    /// Scope and conditions as one expression.
+    whole: ast::Expr,
+}
+
+fn parse(files: &[Text<'_>], findings: &mut Vec<Finding>) -> Vec<Parsed> {
+    let mut policies = Vec::new();
     let mut places: HashMap<String, String> = HashMap::new();
     let span_of = |loc: Option<&parser::Loc>| loc.map_or(0..0, |loc| loc.start()..loc.end());
     for (file, text) in files {
@@ -99,18 +108,18 @@ fn parse(files: &[Text<'_>], findings: &mut Vec<Finding>) -> Vec<Arc<Policy>> {
                 findings.push(finding.help(format!("the other is at {first}")));
             }
             let (reason, cedar) = (annotation("reason"), cedar.new_id(PolicyID::from_string(&id)));
-            policies.push(Arc::new(Policy {
-                id,
-                reason,
-                file: (*file).to_owned(),
-                line,
-                span,
-                condition: cedar.condition(),
-                cedar,
-            }));
+            let (is_permit, condition) = (cedar.effect() == ast::Effect::Permit, beyond_principal_and_action(&cedar));
+            let policy = Arc::new(Policy { id, reason, file: (*file).to_owned(), line, span, is_permit, condition });
+            policies.push(Parsed { policy, whole: cedar.condition(), cedar });
         }
     }
     policies
+}
+
+fn beyond_principal_and_action(cedar: &ast::Policy) -> Option<ast::Expr> {
+    let resource = cedar.resource_constraint();
+    let resource = (*resource.as_inner() != PrincipalOrResourceConstraint::Any).then(|| resource.as_expr());
+    resource.into_iter().chain(cedar.non_scope_constraints().cloned()).reduce(ast::Expr::and)
 }
 
 /// Cedar's own validator checks every policy against every action, which takes minutes on a large bundle. This runs
@@ -119,7 +128,8 @@ struct Dealer<'a> {
     schema: &'a ValidatorSchema,
     sources: &'a Sources<'a>,
     arguments: HashMap<&'a str, &'a Record>,
-    slices: HashMap<String, Slice>,
+    slices: HashMap<String, (Slice, Reads)>,
+    grantees: Grantees,
     agents: BTreeSet<&'a str>,
     /// The arguments that the policy being dealt asks for, and whether any of its tools has each.
     declared_somewhere: BTreeMap<String, bool>,
@@ -141,35 +151,37 @@ impl<'a> Dealer<'a> {
                 permits_users: false,
                 for_users: Vec::new(),
                 for_agents: Vec::new(),
-                reads: Reads::default(),
+                reads: ContextReads::default(),
                 input: Record::default(),
                 reach: Reach::default(),
             };
-            slices.insert(action.to_owned(), slice);
+            slices.insert(action.to_owned(), (slice, Reads::default()));
         }
         let arguments = sources.tools.iter().map(|(tool, arguments)| (tool.id.as_str(), *arguments)).collect();
         let agents = sources.agents.iter().map(|agent| agent.name.as_str()).collect();
-        Ok(Self { schema, sources, arguments, slices, agents, declared_somewhere: BTreeMap::new() })
+        let (grantees, declared_somewhere) = Default::default();
+        Ok(Self { schema, sources, arguments, slices, grantees, agents, declared_somewhere })
     }
 
-    fn deal(&mut self, policy: &Arc<Policy>, findings: &mut Vec<Finding>) {
-        let literals = literals(&policy.condition);
+    fn deal(&mut self, parsed: &Parsed, findings: &mut Vec<Finding>) {
+        let Parsed { policy, cedar, whole } = parsed;
+        let literals = literals(whole);
         if literals.iter().any(|uid| self.is_of_broken_backend(uid)) {
             return;
         }
-        let unknown_names = Validator::validate_entity_types_and_literals(self.schema, policy.cedar.template());
+        let unknown_names = Validator::validate_entity_types_and_literals(self.schema, cedar.template());
         let mut errors: Vec<Finding> = unknown_names.map(|error| invalid(policy, &error)).collect();
         let mut can_match = false;
         self.declared_somewhere.clear();
         if errors.is_empty() {
-            for action in self.actions_in_scope(policy.cedar.action_constraint()) {
+            for action in self.actions_in_scope(cedar.action_constraint()) {
                 for principal in [BuiltIn::User, BuiltIn::Agent] {
-                    can_match |= self.deal_to(policy, &action, principal, &mut errors);
+                    can_match |= self.deal_to(parsed, &action, principal, &mut errors);
                 }
             }
         }
         if errors.is_empty() {
-            findings.extend(self.warnings(policy, &literals, can_match));
+            findings.extend(self.warnings(parsed, &literals, can_match));
         }
         findings.extend(errors);
     }
@@ -192,9 +204,11 @@ impl<'a> Dealer<'a> {
     }
 
     /// Whether the policy can match for this action and kind of principal.
-    fn deal_to(&mut self, policy: &Arc<Policy>, action: &str, principal: BuiltIn, errors: &mut Vec<Finding>) -> bool {
+    fn deal_to(&mut self, parsed: &Parsed, action: &str, principal: BuiltIn, errors: &mut Vec<Finding>) -> bool {
+        let Parsed { policy, cedar, whole } = parsed;
         let is_agent = matches!(principal, BuiltIn::Agent);
-        let Some(slice) = self.slices.get_mut(action).filter(|_| !(is_agent && action == APPROVE)) else {
+        let Some((slice, slice_reads)) = self.slices.get_mut(action).filter(|_| !(is_agent && action == APPROVE))
+        else {
             return false;
         };
         let Some(context) = self.schema.context_type(&slice.action) else { return false };
@@ -209,7 +223,7 @@ impl<'a> Dealer<'a> {
         let checker = Typechecker::new(self.schema, ValidationMode::Strict);
         // The checked expression lacks the branches that cannot run here, so it shows what is really read.
         let (type_errors, checked, can_match) =
-            match checker.typecheck_by_single_request_env(policy.cedar.template(), &environment) {
+            match checker.typecheck_by_single_request_env(cedar.template(), &environment) {
                 PolicyCheck::Success(checked) => (Vec::new(), Some(checked), true),
                 PolicyCheck::Irrelevant(errors, checked) => (errors, Some(checked), false),
                 PolicyCheck::Fail(errors) => (errors, None, false),
@@ -218,7 +232,7 @@ impl<'a> Dealer<'a> {
         let mut reads = Reads::default();
         match &checked {
             Some(checked) => reads.add(checked),
-            None => reads.add(&policy.condition),
+            None => reads.add(whole),
         }
         let input = self.arguments.get(action).zip(reads.of("input"));
         let found = match input.map(|(arguments, reads)| project(arguments, reads)) {
@@ -244,27 +258,34 @@ impl<'a> Dealer<'a> {
         }
         slice.permits_users |= can_match && !is_agent && policy.is_permit();
         // One that cannot match is still needed if it can fail on the way, since any error denies.
-        if let Some(checked) = checked.filter(|checked| can_match || can_fail(checked)) {
-            slice.reads.add(&checked);
-            slice.reach.add(&policy.condition);
-            (if is_agent { &mut slice.for_agents } else { &mut slice.for_users }).push(candidate(policy));
+        if let Some(checked) = checked.filter(|checked| can_match || can_fail(checked))
+            && let Some(audience) = self.grantees.audience(cedar.principal_constraint().as_inner(), principal)
+        {
+            slice_reads.add(&checked);
+            policy.condition.iter().for_each(|condition| slice.reach.add(condition));
+            let candidates = if is_agent { &mut slice.for_agents } else { &mut slice.for_users };
+            candidates.push(Candidate { audience, policy: Arc::clone(policy) });
         }
         can_match
     }
 
-    fn warnings(&self, policy: &Policy, literals: &[EntityUID], can_match: bool) -> Vec<Finding> {
+    fn warnings(
+        &self,
+        Parsed { policy, cedar, whole }: &Parsed,
+        literals: &[EntityUID],
+        can_match: bool,
+    ) -> Vec<Finding> {
         let warn = |what: &str, help: &str| {
             let message = format!("policy {} {what}", quote(&policy.id));
             Finding::error(&policy.file, policy.span.clone(), message).help(help).into_warning()
         };
         let mut warnings = Vec::new();
-        let cedar = &policy.cedar;
         let names_nobody = matches!(cedar.principal_constraint().as_inner(), PrincipalOrResourceConstraint::Any);
         let is_principal = |expr: &ast::Expr| matches!(expr.expr_kind(), ast::ExprKind::Var(ast::Var::Principal));
         if !can_match {
             let help = "check its action, principal and resource types; a group of actions needs `in`, not `==`";
             warnings.push(warn("can never match", help));
-        } else if policy.is_permit() && names_nobody && !policy.condition.subexpressions().any(is_principal) {
+        } else if policy.is_permit() && names_nobody && !whole.subexpressions().any(is_principal) {
             let help = "name who is meant: `principal in Group::\"…\"`, or `principal is User`";
             warnings.push(warn("permits every user and every agent", help));
         }
@@ -281,28 +302,16 @@ impl<'a> Dealer<'a> {
         warnings
     }
 
-    fn finish(mut self) -> HashMap<String, Slice> {
-        for (action, slice) in &mut self.slices {
-            if let Some((arguments, reads)) = self.arguments.get(action.as_str()).zip(slice.reads.of("input")) {
+    fn finish(self) -> (foldhash::HashMap<String, Slice>, Grantees) {
+        let slices = self.slices.into_iter().map(|(action, (mut slice, reads))| {
+            if let Some((arguments, reads)) = self.arguments.get(action.as_str()).zip(reads.of("input")) {
                 // A failure here was reported for the policy that caused it.
                 slice.input = project(arguments, reads).unwrap_or_default();
             }
-        }
-        self.slices
+            (action, Slice { reads: (&reads).into(), ..slice })
+        });
+        (slices.collect(), self.grantees)
     }
-}
-
-fn candidate(policy: &Arc<Policy>) -> Candidate {
-    use PrincipalOrResourceConstraint::{Eq, In, IsIn};
-    let only_for = match policy.cedar.template().principal_constraint().as_inner() {
-        Eq(EUID(uid)) | In(EUID(uid)) | IsIn(_, EUID(uid)) => {
-            // Made anew, so that all of them share one copy of the type's name.
-            let kinds = [BuiltIn::User, BuiltIn::Group, BuiltIn::Agent, BuiltIn::AgentGroup];
-            kinds.into_iter().find(|kind| kind.is_type_of(uid)).map(|kind| kind.uid(id_of(uid)))
-        }
-        _ => None,
-    };
-    Candidate { only_for, policy: Arc::clone(policy) }
 }
 
 fn invalid(policy: &Policy, error: &ValidationError) -> Finding {

@@ -1,7 +1,7 @@
 //! The bundle's entities, a backend's facts, and the few of them that one request can reach.
 
 use std::{
-    collections::{BTreeSet, HashMap, HashSet},
+    collections::{BTreeSet, HashSet},
     ops::Range,
     sync::Arc,
 };
@@ -12,6 +12,7 @@ use cedar_policy_core::{
     extensions::Extensions,
     validator::CoreSchema,
 };
+use foldhash::HashMap;
 use serde_json::{json, value::RawValue};
 
 use super::{
@@ -62,6 +63,10 @@ impl Store {
         Self(closed)
     }
 
+    pub fn entities(&self) -> impl Iterator<Item = &Entity> {
+        self.0.values().map(Arc::as_ref)
+    }
+
     /// The user's entity: the token's groups and tags, on top of what the bundle says.
     pub fn user(&self, user: &User) -> Arc<Entity> {
         let uid = BuiltIn::User.uid(&user.id);
@@ -109,7 +114,7 @@ fn parse(
     admit: &dyn Fn(&str) -> Result<(), String>,
     report: &mut dyn FnMut(Range<usize>, String),
 ) -> HashMap<EntityUID, (Range<usize>, Entity)> {
-    let mut entities = HashMap::new();
+    let mut entities = HashMap::default();
     let document = Json::parse(text, max_depth);
     let (Ok(Json::Array(items)), Ok(raw_items)) = (&document, serde_json::from_str::<Vec<&RawValue>>(text)) else {
         match document {
@@ -204,7 +209,7 @@ impl World<'_> {
     /// The `roots`, and whatever the policies can get to from them.
     pub fn slice(&self, roots: &[&EntityUID], reach: &Reach) -> Option<Entities> {
         let mut found: Vec<Arc<Entity>> = Vec::new();
-        let mut seen = HashSet::new();
+        let mut seen = foldhash::HashSet::default();
         let mut level: Vec<EntityUID> = roots.iter().copied().chain(&reach.literals).cloned().collect();
         for _ in 0..=reach.steps {
             let start = found.len();

@@ -1,13 +1,14 @@
 //! Puts a tool call, a delegation or an approval to Cedar.
 
 use std::{
-    collections::{BTreeMap, BTreeSet, HashSet},
+    cell::LazyCell,
+    collections::{BTreeMap, BTreeSet, HashMap, HashSet},
     sync::Arc,
 };
 
 use cedar_policy_core::{
     ast::{Context, Entity, EntityUID, EntityUIDEntry, Request, Value},
-    entities::{Dereference, Entities},
+    entities::Entities,
     evaluator::{EvaluationError, Evaluator},
     extensions::Extensions,
 };
@@ -15,6 +16,7 @@ use cedar_policy_core::{
 use super::{
     Candidate, Facts, Policies, Policy, Slice,
     entities::World,
+    grantees::Party,
     input::{convert_record, extension_value},
     names::{self, APPROVE, BuiltIn, DELEGATE},
 };
@@ -100,26 +102,27 @@ impl<'a> Answer<'a> {
 /// A request that lacks only its principal.
 pub struct Question<'a> {
     pub(super) slice: &'a Slice,
-    pub(super) user: EntityUID,
-    pub(super) agent: EntityUID,
+    pub(super) user: Party,
+    pub(super) agent: Party,
     resource: EntityUID,
-    pub(super) entities: Entities,
+    entities: Entities,
     context: Vec<(&'static str, Value)>,
 }
 
 impl Policies {
     pub fn about_call(&self, call: &Call<'_>) -> Result<Question<'_>, Unanswerable> {
         let slice = self.slices.get(&call.tool.id).ok_or(Unanswerable::Broken)?;
-        let input = slice.reads.touches("input").then(|| convert_record(&slice.input, call.arguments));
+        let input = slice.reads.input.then(|| convert_record(&slice.input, call.arguments));
         let input = input.transpose().map_err(Unanswerable::Argument)?;
         let resource = names::uid(&slice.resource_type, &resource_id(call).map_err(Unanswerable::Argument)?);
-        let world = World { store: &self.store, facts: call.facts, given: vec![self.store.user(call.user)] };
+        let user = (slice.reach.looks_inside || slice.resource_is_described).then(|| self.store.user(call.user));
+        let world = World { store: &self.store, facts: call.facts, given: user.into_iter().collect() };
         if slice.resource_is_described && world.find(&resource).is_none() {
             return Err(Unanswerable::ResourceNotSupplied);
         }
-        let mut question = Question::new(slice, &world, call.user, call.agent, resource, call.now)?;
+        let mut question = self.question(slice, &world, call.user, call.agent, resource, call.now)?;
         question.context.extend(input.map(|input| ("input", input)));
-        if slice.reads.touches("exposure") {
+        if slice.reads.exposure {
             question.context.push(("exposure", strings(call.exposure.iter().map(Label::name))));
         }
         Ok(question)
@@ -135,14 +138,13 @@ impl Policies {
         now: Time,
     ) -> Result<Vec<Answer<'_>>, Unanswerable> {
         let slice = self.slices.get(DELEGATE).ok_or(Unanswerable::Broken)?;
-        let handing = handed_by.map(|name| BuiltIn::Agent.uid(name));
+        let handing = handed_by.map(|name| self.memberships.agent(name));
         let mut world = World { store: &self.store, facts: &Facts::default(), given: vec![self.store.user(user)] };
-        world.given.extend(handing.as_ref().and_then(|uid| world.find(uid)).cloned());
-        let mut question = Question::new(slice, &world, user, agent, BuiltIn::Agent.uid(agent), now)?;
+        world.given.extend(handing.as_ref().and_then(|party| world.find(&party.uid)).cloned());
+        let mut question = self.question(slice, &world, user, agent, BuiltIn::Agent.uid(agent), now)?;
         question.context.push(("scopes", strings(scopes.iter().map(String::as_str))));
-        let context = question.context(None);
-        let mut answers = vec![question.ask(&question.user, &slice.for_users, &context)];
-        answers.extend(handing.map(|uid| question.ask(&uid, &slice.for_agents, &context)));
+        let mut answers = vec![question.ask(&question.user, &slice.for_users, None)];
+        answers.extend(handing.map(|party| question.ask(&party, &slice.for_agents, None)));
         Ok(answers)
     }
 
@@ -167,61 +169,67 @@ impl Policies {
         // Someone who approves their own call is who their newer token says.
         let given = vec![self.store.user(approver), self.store.user(call.user), Arc::new(entity)];
         let world = World { store: &self.store, facts: &Facts::default(), given };
-        let question = Question::new(slice, &world, call.user, call.agent, resource, now)?;
-        Ok(question.ask(&BuiltIn::User.uid(&approver.id), &slice.for_users, &question.context(None)))
+        let question = self.question(slice, &world, call.user, call.agent, resource, now)?;
+        Ok(question.ask(&self.memberships.user(approver), &slice.for_users, None))
     }
-}
 
-impl<'a> Question<'a> {
-    pub(super) fn new(
+    pub(super) fn question<'a>(
+        &self,
         slice: &'a Slice,
         world: &World<'_>,
         user: &User,
         agent: &str,
         resource: EntityUID,
         now: Time,
-    ) -> Result<Self, Unanswerable> {
-        let (user, agent) = (BuiltIn::User.uid(&user.id), BuiltIn::Agent.uid(agent));
-        let mut roots = vec![&agent, &slice.action, &resource];
-        roots.extend(world.given.iter().map(|entity| entity.uid()));
-        let entities = world.slice(&roots, &slice.reach).ok_or(Unanswerable::Broken)?;
-        let mut context = vec![("user", user.clone().into()), ("agent", agent.clone().into())];
-        if slice.reads.touches("now") {
+    ) -> Result<Question<'a>, Unanswerable> {
+        let (user, agent) = (self.memberships.user(user), self.memberships.agent(agent));
+        let entities = if slice.reach.looks_inside {
+            let mut roots = vec![&agent.uid, &slice.action, &resource];
+            roots.extend(world.given.iter().map(|entity| entity.uid()));
+            world.slice(&roots, &slice.reach).ok_or(Unanswerable::Broken)?
+        } else {
+            Entities::new()
+        };
+        let mut context = Vec::new();
+        if slice.reads.now {
             context.push(("now", extension_value("datetime", &now.to_string()).ok_or(Unanswerable::Broken)?));
         }
-        Ok(Self { slice, user, agent, resource, entities, context })
+        Ok(Question { slice, user, agent, resource, entities, context })
     }
+}
 
+impl<'a> Question<'a> {
     /// The user's answer and the agent's.
     pub fn answers(&self, approved: bool) -> [Answer<'a>; 2] {
-        let context = self.context(Some(approved));
-        [self.ask(&self.user, &self.slice.for_users, &context), self.ask(&self.agent, &self.slice.for_agents, &context)]
+        [(&self.user, &self.slice.for_users), (&self.agent, &self.slice.for_agents)]
+            .map(|(party, candidates)| self.ask(party, candidates, Some(approved)))
     }
 
-    pub(super) fn context(&self, approved: Option<bool>) -> Context {
-        let pairs = self.context.iter().cloned().chain(approved.map(|approved| ("approved", approved.into())));
-        Context::Value(Arc::new(pairs.map(|(name, value)| (name.into(), value)).collect::<BTreeMap<_, _>>()))
+    pub fn depends_on_approval(&self) -> bool {
+        self.slice.reads.approved
     }
 
-    pub(super) fn evaluator(&self, principal: &EntityUID, context: &Context) -> Evaluator<'_> {
+    pub(super) fn evaluator(&self, principal: &Party, approved: Option<bool>) -> Evaluator<'_> {
+        let parties = [("user", &self.user), ("agent", &self.agent)].map(|(name, it)| (name, it.uid.clone().into()));
+        let approved = approved.map(|approved| ("approved", approved.into()));
+        let mut context = BTreeMap::new();
+        context.extend(self.context.iter().cloned().chain(parties).chain(approved).map(|(name, it)| (name.into(), it)));
         let known = |uid: &EntityUID| EntityUIDEntry::known(uid.clone(), None);
         let request = Request::new_unchecked(
-            known(principal),
+            known(&principal.uid),
             known(&self.slice.action),
             known(&self.resource),
-            Some(context.clone()),
+            Some(Context::Value(Arc::new(context))),
         );
         Evaluator::new(request, &self.entities, Extensions::all_available())
     }
 
-    fn ask(&self, principal: &EntityUID, candidates: &'a [Candidate], context: &Context) -> Answer<'a> {
-        let evaluator = self.evaluator(principal, context);
+    fn ask(&self, principal: &Party, candidates: &'a [Candidate], approved: Option<bool>) -> Answer<'a> {
+        let evaluator = LazyCell::new(|| self.evaluator(principal, approved));
+        let holds = |condition| evaluator.interpret(condition, &HashMap::new()).map(|value| value != false.into());
         let mut answer = Answer::default();
-        let entity = self.entities.entity(principal);
-        let is_within =
-            |uid: &EntityUID| uid == principal || matches!(entity, Dereference::Data(it) if it.is_descendant_of(uid));
-        for Candidate { policy, .. } in candidates.iter().filter(|it| it.only_for.as_ref().is_none_or(is_within)) {
-            match evaluator.interpret(&policy.condition, policy.cedar.env()).map(|value| value != false.into()) {
+        for Candidate { policy, .. } in candidates.iter().filter(|it| principal.is_in(it.audience)) {
+            match policy.condition.as_ref().map_or(Ok(true), holds) {
                 Ok(true) => answer.matched.push(policy),
                 Ok(false) => {}
                 Err(error) => answer.errors.push((policy, error)),

@@ -3,6 +3,7 @@
 mod compile;
 mod entities;
 mod evaluate;
+mod grantees;
 mod input;
 mod names;
 mod possible;
@@ -10,9 +11,10 @@ mod reads;
 mod schema;
 mod shape;
 
-use std::{collections::HashMap, ops::Range, sync::Arc};
+use std::{ops::Range, sync::Arc};
 
 use cedar_policy_core::ast;
+use foldhash::HashMap;
 
 use crate::model::text::with_causes;
 pub use compile::{Sources, compile};
@@ -63,14 +65,14 @@ pub struct Policy {
     pub file: String,
     pub line: usize,
     span: Range<usize>,
-    cedar: ast::Policy,
-    /// Scope and conditions as one expression, which Cedar would build anew for each evaluation.
-    condition: ast::Expr,
+    is_permit: bool,
+    /// What is left to evaluate once its action and principal are known to match: `None` for a plain grant.
+    condition: Option<ast::Expr>,
 }
 
 impl Policy {
     pub fn is_permit(&self) -> bool {
-        self.cedar.effect() == ast::Effect::Permit
+        self.is_permit
     }
 }
 
@@ -80,6 +82,7 @@ pub struct Policies {
     /// By action: a tool's id, `delegate` or `approve`.
     slices: HashMap<String, Slice>,
     store: entities::Store,
+    memberships: grantees::Memberships,
     vocabulary: Vocabulary,
 }
 
@@ -92,9 +95,8 @@ impl Policies {
         &self.vocabulary
     }
 
-    /// Whether any policy of the tool reads `context.NAME`.
-    pub fn reads(&self, tool: &str, name: &str) -> bool {
-        self.slices.get(tool).is_some_and(|slice| slice.reads.touches(name))
+    pub fn reads_exposure(&self, tool: &str) -> bool {
+        self.slices.get(tool).is_some_and(|slice| slice.reads.exposure)
     }
 
     /// Whether any policy of the tool reads one argument.
@@ -117,9 +119,7 @@ impl Policies {
 
 /// A policy in a slice.
 struct Candidate {
-    /// The entity that its scope says the principal must be, or be in. Most policies are for someone else, and
-    /// testing this here spares loading their expressions from memory.
-    only_for: Option<ast::EntityUID>,
+    audience: grantees::Audience,
     policy: Arc<Policy>,
 }
 
@@ -132,7 +132,7 @@ struct Slice {
     permits_users: bool,
     for_users: Vec<Candidate>,
     for_agents: Vec<Candidate>,
-    reads: reads::Reads,
+    reads: reads::ContextReads,
     /// Only the arguments that these policies read.
     input: Record,
     reach: reads::Reach,

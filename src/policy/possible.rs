@@ -8,9 +8,9 @@ use cedar_policy_core::{
 };
 
 use super::{
-    Candidate, Facts, Policies,
+    Candidate, Facts, Policies, Policy,
     entities::World,
-    evaluate::Question,
+    grantees::Party,
     names::{self, is_built_in},
     reads::{children, context_path},
 };
@@ -24,19 +24,19 @@ impl Policies {
         let someone = user.unwrap_or(&anyone);
         let world = World { store: &self.store, facts: &Facts::default(), given: vec![self.store.user(someone)] };
         let resource = names::uid(&slice.resource_type, &tool.backend);
-        let Ok(question) = Question::new(slice, &world, someone, agent, resource, Time::default()) else { return true };
-        let context = question.context(None);
-        let could_allow = |principal, candidates: &[Candidate]| {
+        let Ok(question) = self.question(slice, &world, someone, agent, resource, Time::default()) else { return true };
+        let could_allow = |principal: &Party, candidates: &[Candidate]| {
             let known = Known {
-                evaluator: question.evaluator(principal, &context),
+                evaluator: question.evaluator(principal, None),
                 user: user.is_some(),
                 resource: tool.resource.is_none(),
                 own_types: backend.entity_types.is_empty(),
             };
-            let (permits, forbids): (Vec<_>, Vec<_>) =
-                candidates.iter().map(|it| &it.policy).partition(|policy| policy.is_permit());
-            permits.iter().any(|permit| known.truth(&permit.condition) != Some(false))
-                && !forbids.iter().any(|forbid| known.truth(&forbid.condition) == Some(true))
+            let truth = |policy: &Policy| policy.condition.as_ref().map_or(Some(true), |it| known.truth(it));
+            let own = candidates.iter().filter(|it| principal.is_in(it.audience)).map(|it| &it.policy);
+            let (permits, forbids): (Vec<_>, Vec<_>) = own.partition(|policy| policy.is_permit());
+            permits.iter().any(|permit| truth(permit) != Some(false))
+                && !forbids.iter().any(|forbid| truth(forbid) == Some(true))
         };
         could_allow(&question.agent, &slice.for_agents)
             && (user.is_none() || could_allow(&question.user, &slice.for_users))

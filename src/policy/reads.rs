@@ -17,10 +17,6 @@ impl Reads {
         if self.whole { Some(self) } else { self.below.get(name) }
     }
 
-    pub fn touches(&self, name: &str) -> bool {
-        self.of(name).is_some()
-    }
-
     pub fn add<T>(&mut self, expr: &Expr<T>) {
         if let Some(path) = context_path(expr) {
             self.at(path).whole = true;
@@ -38,9 +34,28 @@ impl Reads {
     }
 }
 
+/// Which of the context's costlier members are read.
+#[derive(Default)]
+pub struct ContextReads {
+    pub now: bool,
+    pub input: bool,
+    pub exposure: bool,
+    pub approved: bool,
+}
+
+impl From<&Reads> for ContextReads {
+    fn from(reads: &Reads) -> Self {
+        let [now, input, exposure, approved] =
+            ["now", "input", "exposure", "approved"].map(|it| reads.of(it).is_some());
+        Self { now, input, exposure, approved }
+    }
+}
+
 /// The entities that policies can get at, beyond the request's own.
 #[derive(Default)]
 pub struct Reach {
+    /// Whether they ask for any entity's ancestors, attributes or tags. If not, Cedar needs no entities at all.
+    pub looks_inside: bool,
     /// Literals whose attributes or ancestors may be asked for.
     pub literals: HashSet<EntityUID>,
     /// The attribute names that may lead from one entity to another.
@@ -60,6 +75,7 @@ impl Reach {
         let mut operands = children(expr);
         let mut names = has_test(expr).map(|(_, names)| names).unwrap_or_default();
         let mut steps = 0;
+        self.looks_inside |= looks_inside_an_entity(expr);
         match expr.expr_kind() {
             ExprKind::Lit(Literal::EntityUID(uid)) => {
                 self.literals.insert(EntityUID::clone(uid));
@@ -74,6 +90,18 @@ impl Reach {
         steps += names.len();
         self.attributes.extend(names.into_iter().map(str::to_owned));
         steps + operands.into_iter().map(|operand| self.visit(operand)).sum::<usize>()
+    }
+}
+
+fn looks_inside_an_entity<T>(expr: &Expr<T>) -> bool {
+    // The context is a record, and arguments hold no entities.
+    let is_record = |subject: &Expr<T>, names: &[&str]| {
+        context_path(subject).is_some_and(|path| matches!([&path, names].concat().as_slice(), [_] | ["input", ..]))
+    };
+    match expr.expr_kind() {
+        ExprKind::BinaryApp { op, .. } => matches!(op, BinaryOp::In | BinaryOp::HasTag | BinaryOp::GetTag),
+        ExprKind::GetAttr { expr, attr } => !is_record(expr, &[attr]),
+        _ => has_test(expr).is_some_and(|(subject, names)| !is_record(subject, &names)),
     }
 }
 

@@ -1,6 +1,6 @@
 //! `Authorize`: may this tool call run?
 
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use super::{
     Caller, Service,
@@ -63,9 +63,6 @@ impl Service {
         self.check_request(&call)?;
         let tool_id = format!("{}/{}", backend.name, call.tool);
         let mut entry = self.entry(Event::Decision, caller);
-        entry.tool = clip(&tool_id, MAX_LOGGED_CHARS);
-        entry.tool_call_id = clip(&call.tool_call_id, MAX_LOGGED_CHARS);
-        entry.bundle = bundle.hash.clone();
         let decision_id = entry.id.clone();
 
         let mut arguments = None;
@@ -73,8 +70,9 @@ impl Service {
             Ok(grant) => {
                 let _room = self.room_to_parse(call.arguments_json.len() + call.entities_json.len()).await;
                 let case = Case::new(self, &bundle, backend, &grant, &call, tool_id);
-                case.describe(&mut entry);
-                describe_span(caller, &entry);
+                if caller.trace.is_recording() {
+                    describe_span(caller, &case.described(entry.clone()));
+                }
                 let decision = case.decide(entry).await?;
                 if call.return_arguments && matches!(decision, Decision::Allow(_)) {
                     arguments = case.effective_arguments();
@@ -82,6 +80,7 @@ impl Service {
                 (decision, Some(grant))
             }
             Err(Refused { problem, cause }) => {
+                name_call(&mut entry, &bundle, &tool_id, &call);
                 // A token that is revoked, expired or misdirected still says whose it is.
                 if let Ok(verified) =
                     self.sized(&call.token).and_then(|token| self.tokens.verify(token, &self.replica.keys(), Time(0)))
@@ -135,8 +134,13 @@ impl Service {
         Ok(grant)
     }
 
+    /// Of the decisions that change nothing.
+    fn logs(&self, decision: &Decision) -> bool {
+        self.config.decision_log == DecisionLog::All || !matches!(decision, Decision::Allow(_))
+    }
+
     async fn answer_without_ledger(&self, decision: Decision, entry: Entry, bytes: usize) -> Result<Decision, Problem> {
-        if self.config.decision_log == DecisionLog::All || !matches!(decision, Decision::Allow(_)) {
+        if self.logs(&decision) {
             let time = entry.time;
             self.journal.record(decision.conclude(entry, time), bytes).await?;
         }
@@ -166,6 +170,7 @@ struct Case<'a> {
     tool: Option<&'a Arc<Tool>>,
     arguments: Arc<Arguments>,
     facts: Result<Facts, String>,
+    fingerprint: OnceLock<String>,
 }
 
 impl<'a> Case<'a> {
@@ -180,14 +185,22 @@ impl<'a> Case<'a> {
         let limits = &service.config.limits;
         let arguments = Arc::new(Arguments::parse(&call.arguments_json, limits.arguments_bytes, limits.json_depth));
         let facts = bundle.policies.facts(backend, &call.entities_json, limits.json_depth);
-        Self { service, bundle, backend, grant, call, tool: bundle.tool(&tool_id), tool_id, arguments, facts }
+        let (tool, fingerprint) = (bundle.tool(&tool_id), OnceLock::new());
+        Self { service, bundle, backend, grant, call, tool_id, tool, arguments, facts, fingerprint }
     }
 
-    fn describe(&self, entry: &mut Entry) {
+    /// Empty where the arguments are malformed.
+    fn fingerprint(&self) -> &str {
+        let of_call = |arguments| fingerprint(&self.tool_id, arguments);
+        self.fingerprint.get_or_init(|| self.arguments.json().map(of_call).unwrap_or_default())
+    }
+
+    fn described(&self, mut entry: Entry) -> Entry {
+        name_call(&mut entry, self.bundle, &self.tool_id, self.call);
         entry.name_parties(self.grant);
         entry.had_facts = !self.call.entities_json.trim().is_empty();
-        let Ok(arguments) = self.arguments.json() else { return };
-        entry.fingerprint = fingerprint(&self.tool_id, arguments);
+        let Ok(arguments) = self.arguments.json() else { return entry };
+        entry.fingerprint = self.fingerprint().to_owned();
         entry.arguments = self.tool.and_then(|tool| tool.loggable(arguments));
         let declared = self.bundle.arguments(&self.tool_id);
         let given = arguments.as_object().into_iter().flat_map(|members| members.keys());
@@ -203,6 +216,7 @@ impl<'a> Case<'a> {
             .filter(|_| !entry.withheld.is_empty())
             .map(|tool| tool.input.hash().to_owned())
             .unwrap_or_default();
+        entry
     }
 
     async fn decide(&self, mut entry: Entry) -> Result<Decision, Problem> {
@@ -217,15 +231,20 @@ impl<'a> Case<'a> {
         // Exposure can grow three times, so this ends.
         loop {
             let verdict = self.verdict(key.as_ref(), &mut entry);
-            let sample = service.shadow.as_ref().map(|shadow| (shadow, self.sample(&entry)));
             let is_stateless = match &verdict {
                 Ok(Permitted { tool, demand: Ok(demand), approval: None }) => {
                     is_read && demand.0.is_empty() && entry.exposure.covers(tool.labels)
                 }
                 Ok(Permitted { demand, .. }) => is_read && demand.is_err(),
                 // Without a key and a fingerprint there is no record to look for.
-                Err(_) => key.is_none() || entry.fingerprint.is_empty(),
+                Err(_) => key.is_none() || self.fingerprint().is_empty(),
             };
+            let is_allowed = verdict.as_ref().is_ok_and(|permitted| permitted.demand.is_ok());
+            if is_stateless && is_allowed && service.shadow.is_none() && !service.logs(&Decision::Allow(None)) {
+                return Ok(Decision::Allow(None));
+            }
+            entry = self.described(entry);
+            let sample = service.shadow.as_ref().map(|shadow| (shadow, self.sample(&entry)));
             let decision = if is_stateless {
                 let decision = verdict
                     .and_then(|permitted| permitted.demand)
@@ -267,11 +286,10 @@ impl<'a> Case<'a> {
 
     fn effective_arguments(&self) -> Option<Json> {
         let given = self.arguments.json().ok()?.clone();
-        Some(
-            self.bundle
-                .arguments(&self.tool_id)
-                .map_or_else(|| given.clone(), |declared| declared.with_defaults(given.clone())),
-        )
+        Some(match self.bundle.arguments(&self.tool_id) {
+            Some(declared) => declared.with_defaults(given),
+            None => given,
+        })
     }
 
     fn record_key(&self, fresh_attempt_id: &str) -> Option<RecordKey> {
@@ -319,7 +337,7 @@ impl<'a> Case<'a> {
         let approval = reasons.map(|reasons| approval::Request {
             binding: Binding::new(
                 grant,
-                &entry.fingerprint,
+                self.fingerprint(),
                 key.and_then(RecordKey::as_given).unwrap_or_default(),
                 &reasons,
             ),
@@ -353,6 +371,12 @@ impl<'a> Case<'a> {
             live: entry.clone(),
         }
     }
+}
+
+fn name_call(entry: &mut Entry, bundle: &Bundle, tool_id: &str, call: &ToolCall) {
+    entry.tool = clip(tool_id, MAX_LOGGED_CHARS);
+    entry.tool_call_id = clip(&call.tool_call_id, MAX_LOGGED_CHARS);
+    entry.bundle = bundle.hash.clone();
 }
 
 fn describe_span(caller: &Caller, entry: &Entry) {

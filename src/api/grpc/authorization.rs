@@ -3,17 +3,18 @@
 use perpro::proto::{self, authorization_service_server::AuthorizationService};
 use tonic::Request;
 
-use super::{Grpc, Reply, error, outcome, timestamp};
+use super::{Grpc, Reply, Visit, error, outcome, timestamp};
 use crate::{
     config::Config,
     rules::{decision::Decision, idempotency::Outcome},
     service::{Authorized, Report, ToolCall},
 };
 
-#[tonic::async_trait]
-impl AuthorizationService for Grpc {
-    async fn authorize(&self, request: Request<proto::AuthorizeRequest>) -> Reply<proto::AuthorizeResponse> {
-        let (visit, message) = self.begin("perpro.v1.AuthorizationService/Authorize", request);
+pub const AUTHORIZE: &str = "perpro.v1.AuthorizationService/Authorize";
+pub const COMPLETE_ATTEMPT: &str = "perpro.v1.AuthorizationService/CompleteAttempt";
+
+impl Visit<'_> {
+    pub(super) async fn authorize(&self, message: proto::AuthorizeRequest) -> Reply<proto::AuthorizeResponse> {
         let call = ToolCall {
             token: message.token,
             tool: message.tool,
@@ -24,27 +25,43 @@ impl AuthorizationService for Grpc {
             tool_call_id: message.tool_call_id,
             return_arguments: message.return_arguments,
         };
-        visit.reply(async { Ok(to_response(self.0.authorize(&visit.caller, call).await?, &self.0.config)) }).await
+        let authorized = self.service.authorize(&self.caller, call).await;
+        self.conclude(authorized.map(|authorized| to_response(authorized, &self.service.config)))
     }
 
-    async fn complete_attempt(
+    pub(super) async fn complete_attempt(
         &self,
-        request: Request<proto::CompleteAttemptRequest>,
+        message: proto::CompleteAttemptRequest,
     ) -> Reply<proto::CompleteAttemptResponse> {
-        let (visit, message) = self.begin("perpro.v1.AuthorizationService/CompleteAttempt", request);
         let work = async {
             let report = Report {
                 outcome: outcome(message.outcome)?,
                 attempt_id: message.attempt_id,
                 result_json: message.result_json,
             };
-            let recorded = self.0.complete(&visit.caller, report).await?;
+            let recorded = self.service.complete(&self.caller, report).await?;
             Ok(proto::CompleteAttemptResponse {
                 outcome_unknown: recorded.is_unknown,
-                problem: recorded.problem.map(|problem| error::to_proto(problem, &self.0.config)),
+                problem: recorded.problem.map(|problem| error::to_proto(problem, &self.service.config)),
             })
         };
-        visit.reply(work).await
+        self.conclude(work.await)
+    }
+}
+
+#[tonic::async_trait]
+impl AuthorizationService for Grpc {
+    async fn authorize(&self, request: Request<proto::AuthorizeRequest>) -> Reply<proto::AuthorizeResponse> {
+        let (visit, message) = self.begin(AUTHORIZE, request);
+        visit.authorize(message).await
+    }
+
+    async fn complete_attempt(
+        &self,
+        request: Request<proto::CompleteAttemptRequest>,
+    ) -> Reply<proto::CompleteAttemptResponse> {
+        let (visit, message) = self.begin(COMPLETE_ATTEMPT, request);
+        visit.complete_attempt(message).await
     }
 
     async fn extend_attempt(

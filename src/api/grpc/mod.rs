@@ -3,6 +3,7 @@
 mod admin;
 mod approval;
 mod authorization;
+mod direct;
 mod token;
 
 use std::sync::Arc;
@@ -16,6 +17,8 @@ use tonic_health::{
     pb::health_server::HealthServer,
     server::{HealthReporter, HealthService},
 };
+
+pub use direct::Direct;
 
 use super::{error, visit::Visit};
 use crate::{
@@ -67,7 +70,11 @@ impl Grpc {
 impl Visit<'_> {
     /// Runs the use case, and makes its result the reply.
     async fn reply<T>(&self, work: impl Future<Output = Result<T, Problem>>) -> Reply<T> {
-        self.end(work.await).map(Response::new).map_err(|problem| error::to_status(problem, &self.service.config))
+        self.conclude(work.await)
+    }
+
+    fn conclude<T>(&self, result: Result<T, Problem>) -> Reply<T> {
+        self.end(result).map(Response::new).map_err(|problem| error::to_status(problem, &self.service.config))
     }
 }
 

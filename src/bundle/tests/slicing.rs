@@ -26,6 +26,12 @@ const PRINCIPALS: &[&str] = &[
     r#" in Group::"g2""#,
     r#" == Agent::"bot""#,
     r#" in AgentGroup::"all""#,
+    r#" == User::"u1""#,
+    r#" in User::"u0""#,
+    r#" == Group::"g1""#,
+    r#" is User in Group::"g3""#,
+    r#" is Agent in Group::"g3""#,
+    r#" in AgentGroup::"none""#,
 ];
 const ACTIONS: &[&str] = &[
     r#" in Action::"b/*""#,
@@ -66,6 +72,11 @@ const CONDITIONS: &[&str] = &[
     r#"context.exposure.contains("private_data")"#,
     r#"context.now < datetime("2000-01-01")"#,
     "context.approved",
+    r#"context.user == User::"u1""#,
+    r#"context.user.id == "u1""#,
+    "context has user.id",
+    r#"principal.id == "bot""#,
+    r#"context.input.doc == "d1""#,
 ];
 
 fn policy(dice: &mut Dice, index: usize) -> String {
@@ -121,9 +132,10 @@ fn sliced_and_whole_evaluation_agree() {
     let schema = Schema::from_json_value(files("", &[]).bundle().policies.vocabulary().to_json().clone()).unwrap();
     let validator = Validator::new(schema.clone());
     let mut seen = BTreeMap::<&str, usize>::new();
-    for seed in 0..60 {
+    for seed in 0..150 {
         let dice = &mut Dice(seed);
-        let text: String = (0..6).map(|index| policy(dice, index)).collect();
+        // Among many policies, one nearly always asks for the entities that another would wrongly go without.
+        let text: String = (0..dice.pick(&[1, 2, 6])).map(|index| policy(dice, index)).collect();
         let whole_set = PolicySet::from_str(&text).unwrap();
         // Each folder and document is the bundle's, the backend's, or nobody's.
         let (mut stored, mut sent) = (Vec::new(), Vec::new());

@@ -27,6 +27,13 @@ const MIGRATIONS: [&str; 2] =
 /// "perpro", as a number.
 const MIGRATION_LOCK: i64 = 0x7065_7270_726f;
 
+#[derive(Clone, Copy)]
+pub enum Planning {
+    Usual,
+    /// For statements that all have an index. Each is planned once, and not as if its table would stay empty.
+    ByKey,
+}
+
 /// A `postgres://` URL. It may hold a password, so no message quotes it.
 pub struct Address {
     config: tokio_postgres::Config,
@@ -75,13 +82,17 @@ impl Address {
         Ok(Self { config, root_certificate })
     }
 
-    pub(super) fn pool(&self, size: usize, timeout: Duration) -> Result<Pool> {
+    pub(super) fn pool(&self, size: usize, planning: Planning, timeout: Duration) -> Result<Pool> {
         let mut config = self.config.clone();
         config.connect_timeout(timeout).tcp_user_timeout(timeout);
+        let planning = match planning {
+            Planning::Usual => "",
+            Planning::ByKey => "SET plan_cache_mode = force_generic_plan; SET enable_seqscan = off; SET jit = off;",
+        };
         // The server frees the locks of a replica that has hung, and a reply is never sent before its commit is on disk.
         let session = format!(
             "SET statement_timeout = {0}; SET idle_in_transaction_session_timeout = {0};
-             SET default_transaction_isolation = 'read committed';
+             SET default_transaction_isolation = 'read committed'; {planning}
              SELECT set_config('synchronous_commit', 'on', false) WHERE current_setting('synchronous_commit') = 'off';",
             timeout.as_millis()
         );

@@ -22,10 +22,18 @@ use crate::{
     },
 };
 
-pub async fn rows(db: &Object, needs: &Needs, now: Time, mut rows: Rows) -> Result<Rows> {
+/// With the time, which may still be on its way.
+pub async fn rows(
+    db: &Object,
+    needs: &Needs,
+    now: impl Future<Output = Result<Time>>,
+    mut rows: Rows,
+) -> Result<(Rows, Time)> {
     // Polled together, these share one round trip.
-    let (record, attempt, delegation, meters) = tokio::try_join!(
-        record_and_unsettled(db, needs, now),
+    let (now, (record, lease_ends), attempt, delegation, meters) = tokio::try_join!(
+        biased;
+        now,
+        record_and_lease_ends(db, needs),
         async { Ok(if let Some(key) = &needs.attempt { attempt(db, key).await? } else { None }) },
         async {
             let Some(id) = &needs.delegation else { return Ok(None) };
@@ -39,7 +47,7 @@ pub async fn rows(db: &Object, needs: &Needs, now: Time, mut rows: Rows) -> Resu
             all(db, sql, &[&needs.meters], |row| Ok((row.try_get(0)?, json(row, 1)?))).await
         },
     )?;
-    (rows.record, rows.unsettled) = (rows.record.or(record.0), record.1);
+    (rows.record, rows.unsettled) = (rows.record.or(record), lease_ends.partition_point(|end| *end <= now.0));
     (rows.attempt, rows.delegation) = (rows.attempt.or(attempt), rows.delegation.or(delegation));
     rows.meters.extend(meters);
 
@@ -80,19 +88,19 @@ pub async fn rows(db: &Object, needs: &Needs, now: Time, mut rows: Rows) -> Resu
         let sql = "SELECT body FROM perpro_sessions WHERE hash = $1 AND expires > $2";
         rows.session = one(db, sql, &[hash, &now.0], |row| json(row, 0)).await?;
     }
-    Ok(rows)
+    Ok((rows, now))
 }
 
-async fn record_and_unsettled(db: &Object, needs: &Needs, now: Time) -> Result<(Option<Record>, usize)> {
-    let Some(key) = &needs.record else { return Ok((None, 0)) };
-    let (backend, owner, key, most) =
-        (name(&key.backend), name(&key.user), name(&key.key), needs.unsettled_up_to as i64);
-    let by_key = "SELECT body, result FROM perpro_records WHERE backend = $1 AND owner = $2 AND key = $3";
-    let unknown = "SELECT count(*) FROM (SELECT 1 FROM perpro_records
-                   WHERE backend = $1 AND owner = $2 AND settled IS NULL AND lease_end <= $3 LIMIT $4) AS unknown";
-    tokio::try_join!(async { one(db, by_key, &[&backend, &owner, &key], record).await }, async {
-        Ok(number(db, unknown, &[&backend, &owner, &now.0, &most]).await? as usize)
-    },)
+/// The record, and when the first leases of its user's unsettled records end, in order.
+async fn record_and_lease_ends(db: &Object, needs: &Needs) -> Result<(Option<Record>, Vec<i64>)> {
+    let Some(key) = &needs.record else { return Ok(Default::default()) };
+    let sql = "SELECT body, result, ends FROM (SELECT ARRAY(
+                   SELECT lease_end FROM perpro_records WHERE backend = $1 AND owner = $2 AND settled IS NULL
+                   ORDER BY lease_end LIMIT $4) AS ends) AS unsettled
+               LEFT JOIN perpro_records ON backend = $1 AND owner = $2 AND key = $3";
+    let read = |row: &Row| Ok((row.try_get::<_, Option<&str>>(0)?.map(|_| record(row)).transpose()?, row.try_get(2)?));
+    let most = needs.unsettled_up_to as i64;
+    Ok(one(db, sql, &[&name(&key.backend), &name(&key.user), &name(&key.key), &most], read).await?.unwrap_or_default())
 }
 
 /// In one statement, so that an attempt which is being replaced is found in one table or the other.

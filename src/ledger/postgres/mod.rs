@@ -5,25 +5,32 @@ mod connect;
 mod list;
 mod load;
 mod sql;
+mod sweep;
 mod transaction;
 
 use std::{sync::Arc, time::Duration};
 
 use async_trait::async_trait;
 use deadpool_postgres::{Object, Pool};
+use futures_util::TryFutureExt;
 use quick_cache::sync::Cache;
 use tokio::sync::{Mutex, RwLock};
 
 pub use connect::Address;
+use connect::Planning;
 
 use super::{Engine, Error, Job, LatestCalls, LogFilter, LogPage, Page, Paged, Result, Retention};
 use crate::{
     clock::Clock,
     model::{Time, text::with_causes},
-    rules::{Needs, Rows, approval::Approval, delegation::Delegation, idempotency::Record, revocation::Revocation},
+    rules::{
+        Needs, Rows, approval::Approval, attempt::AttemptKey, delegation::Delegation, idempotency::Record,
+        revocation::Revocation,
+    },
 };
 
 const GATES: usize = 4096;
+const OWNERS: usize = 4096;
 const LISTING_CONNECTIONS: usize = 2;
 const LOOKUP_CONNECTIONS: usize = 4;
 
@@ -37,6 +44,8 @@ struct Shared {
     /// One user's transactions queue here, and not on connections that other users need. The locks in the database
     /// are what keeps them apart, so forgetting a gate does no harm.
     gates: Cache<Vec<u8>, Arc<Mutex<()>>>,
+    /// The users of the attempts that began here, which spares their reports a question. The transaction checks it.
+    owners: Cache<AttemptKey, Vec<u8>>,
     /// Shared by each job under way, so that closing can wait for them.
     running: Arc<RwLock<()>>,
     clock: Arc<dyn Clock>,
@@ -45,12 +54,13 @@ struct Shared {
 
 impl Postgres {
     pub async fn open(address: &Address, connections: usize, clock: Arc<dyn Clock>, timeout: Duration) -> Result<Self> {
-        let pool = |size| address.pool(size, timeout);
+        let pool = |size, planning| address.pool(size, planning, timeout);
         let shared = Shared {
-            writers: pool(connections)?,
-            lookups: pool(LOOKUP_CONNECTIONS)?,
-            listings: pool(LISTING_CONNECTIONS)?,
+            writers: pool(connections, Planning::ByKey)?,
+            lookups: pool(LOOKUP_CONNECTIONS, Planning::ByKey)?,
+            listings: pool(LISTING_CONNECTIONS, Planning::Usual)?,
             gates: Cache::new(GATES),
+            owners: Cache::new(OWNERS),
             running: Arc::default(),
             clock,
             timeout,
@@ -110,7 +120,8 @@ impl Engine for Postgres {
     }
 
     async fn read(&self, needs: Needs) -> Result<Rows> {
-        on!(self.0.lookups, |db| load::rows(db, &needs, self.0.clock.now(), Rows::default()))
+        let now = async { Ok(self.0.clock.now()) };
+        on!(self.0.lookups, |db| load::rows(db, &needs, now, Rows::default()).map_ok(|(rows, _)| rows))
     }
 
     async fn revocations(&self, page: Page) -> Result<Paged<Revocation>> {
@@ -152,9 +163,7 @@ impl Engine for Postgres {
     }
 
     async fn sweep(&self, retention: Retention) -> Result<bool> {
-        on!(self.0.listings, |db| async {
-            apply::sweep(db, retention, transaction::lock(&self.0, db, &[]).await?).await
-        })
+        on!(self.0.listings, |db| sweep::sweep(db, retention, &*self.0.clock))
     }
 
     async fn close(&self) {

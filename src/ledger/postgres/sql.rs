@@ -1,7 +1,10 @@
 //! Running statements, and the forms in which names are stored.
 
+use std::{future::poll_fn, task::Poll};
+
 use aws_lc_rs::digest;
 use deadpool_postgres::Object;
+use futures_util::future::{Either, ready};
 use tokio_postgres::{Row, types::ToSql};
 
 use super::Result;
@@ -27,6 +30,18 @@ pub async fn number(db: &Object, sql: &str, params: Params<'_>) -> Result<i64> {
 /// The number of rows that it changed.
 pub async fn execute(db: &Object, sql: &str, params: Params<'_>) -> Result<u64> {
     Ok(db.execute(&db.prepare_cached(sql).await?, params).await?)
+}
+
+/// Puts a statement on its way and leaves its answer for later, so that several share one round trip, in this order.
+/// It must already be prepared. One that cannot be sent fails here, before anything can follow it.
+pub async fn send<T>(
+    statement: impl Future<Output = std::result::Result<T, tokio_postgres::Error>>,
+) -> Result<impl Future<Output = Result<T>>> {
+    let mut answer = Box::pin(async { Ok(statement.await?) });
+    match poll_fn(|context| Poll::Ready(answer.as_mut().poll(context))).await {
+        Poll::Ready(early) => early.map(|it| Either::Left(ready(Ok(it)))),
+        Poll::Pending => Ok(Either::Right(answer)),
+    }
 }
 
 /// No UTF-8 begins with 0xFF, so a hash cannot be taken for a short name.

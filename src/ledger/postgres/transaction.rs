@@ -8,10 +8,14 @@ use super::{Borrowed, Job, Result, Shared, apply, load, sql};
 use crate::{
     ledger::decide,
     model::Time,
-    rules::{Needs, Rows, attempt::Attempt, revocation::Subject},
+    rules::{
+        Change, Needs, Rows,
+        attempt::{Attempt, AttemptKey},
+        revocation::Subject,
+    },
 };
 
-pub struct Lock {
+struct Lock {
     key: i64,
     is_shared: bool,
 }
@@ -58,9 +62,8 @@ pub async fn run(shared: &Shared, job: &mut dyn Job) -> Result<()> {
         };
         let borrowed = Borrowed::from(&shared.writers).await?;
         let db = borrowed.get()?;
-        db.batch_execute("BEGIN").await?;
-        let now = lock(shared, db, &locks(&needs, owner.as_deref())).await?;
-        let mut rows = load::rows(db, &needs, now, Rows::default()).await?;
+        let (mut rows, now) =
+            load::rows(db, &needs, begin(shared, db, &locks(&needs, owner.as_deref())).await?, Rows::default()).await?;
         // The attempt began after its owner was looked for.
         let has_other_owner =
             matches!(&rows.attempt, Some(Attempt::Current(it)) if Some(sql::name(&it.key.user)) != owner);
@@ -68,27 +71,47 @@ pub async fn run(shared: &Shared, job: &mut dyn Job) -> Result<()> {
             continue;
         }
         if let Some(more) = job.also_needs(&rows) {
-            rows = load::rows(db, &more, now, rows).await?;
+            (rows, _) = load::rows(db, &more, async { Ok(now) }, rows).await?;
         }
-        apply::changes(db, &decide(job, rows, now)?).await?;
-        db.batch_execute("COMMIT").await?;
+        let changes = decide(job, rows, now)?;
+        apply::commit(db, &changes).await?;
         borrowed.give_back();
+        for change in changes {
+            if let Change::AddRecord(record) = change {
+                let attempt = AttemptKey { backend: record.key.backend, id: record.attempt_id };
+                shared.owners.insert(attempt, sql::name(&record.key.user));
+            }
+        }
         return Ok(());
     }
 }
 
-/// Takes the locks, and then the database's time.
-pub async fn lock(shared: &Shared, db: &Object, locks: &[Lock]) -> Result<Time> {
+/// Asks to begin and to take the locks, so that what is sent next runs under them. The answer is the time after that.
+async fn begin<'a>(
+    shared: &'a Shared,
+    db: &'a Object,
+    locks: &[Lock],
+) -> Result<impl Future<Output = Result<Time>> + use<'a>> {
     let (keys, sharing): (Vec<i64>, Vec<bool>) = locks.iter().map(|lock| (lock.key, lock.is_shared)).unzip();
     let sql = "WITH taken AS MATERIALIZED (
                    SELECT CASE WHEN is_shared THEN pg_advisory_xact_lock_shared(key) ELSE pg_advisory_xact_lock(key) END
                    FROM unnest($1::BIGINT[], $2::BOOLEAN[]) AS wanted (key, is_shared))
-               SELECT floor(extract(epoch FROM clock_timestamp()) * 1000)::BIGINT FROM (SELECT count(*) FROM taken) AS done";
-    Ok(shared.clock.given_database_time(Time(sql::number(db, sql, &[&keys, &sharing]).await?)))
+               SELECT floor(date_part('epoch', clock_timestamp()) * 1000)::BIGINT FROM (SELECT count(*) FROM taken) AS done";
+    let statement = db.prepare_cached(sql).await?;
+    let begun = sql::send(db.batch_execute("BEGIN")).await?;
+    let locked = sql::send(async move { db.query_one(&statement, &[&keys, &sharing]).await }).await?;
+    Ok(async move {
+        begun.await?;
+        Ok(shared.clock.given_database_time(Time(locked.await?.try_get(0)?)))
+    })
 }
 
 /// The user whose state the rows are, where a command knows only their id.
 async fn find_owner(shared: &Shared, needs: &Needs) -> Result<Option<Vec<u8>>> {
+    // Taken out, so that a wrong one is not tried twice.
+    if let Some((_, owner)) = needs.attempt.as_ref().and_then(|key| shared.owners.remove(key)) {
+        return Ok(Some(owner));
+    }
     let (sql, names) = match (&needs.attempt, &needs.approval, &needs.delegation) {
         (Some(key), ..) => {
             ("SELECT owner FROM perpro_records WHERE backend = $1 AND attempt_id = $2", vec![&key.backend, &key.id])
