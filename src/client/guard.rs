@@ -126,11 +126,7 @@ impl Guard {
         // It may have been allowed unheard, or its lease may have ended while the replies were lost.
         let is_own_unknown =
             |reply: &AuthorizeResponse| reply.decision() == Decision::OutcomeUnknown && reply.attempt_id == attempt_id;
-        let gave_up = CompleteAttemptRequest {
-            attempt_id: attempt_id.clone(),
-            outcome: Outcome::NotExecuted.into(),
-            result_json: String::new(),
-        };
+        let gave_up = not_executed(&attempt_id);
         match reply {
             Err(problem) if problem.name() == "unavailable" => {
                 // Without the report the outcome is unknown, which is safe; a storm of reports after an outage is not.
@@ -156,11 +152,7 @@ impl Guard {
         F: Future<Output = Result<R, ToolError>> + Send + 'static,
     {
         let attempt = Attempt::new(reply, key);
-        let gave_up = CompleteAttemptRequest {
-            attempt_id: attempt.id().into(),
-            outcome: Outcome::NotExecuted.into(),
-            result_json: String::new(),
-        };
+        let gave_up = not_executed(attempt.id());
         // serde_json would replace such an object by the JSON in its text, which no policy has seen.
         if reply.arguments_json.contains("\"$serde_json::private::") {
             self.give_up(gave_up).await;
@@ -277,6 +269,10 @@ impl Guard {
             drop(place);
         }));
     }
+}
+
+fn not_executed(attempt_id: &str) -> CompleteAttemptRequest {
+    CompleteAttemptRequest { attempt_id: attempt_id.into(), outcome: Outcome::NotExecuted.into(), ..Default::default() }
 }
 
 fn replay(reply: AuthorizeResponse) -> Result<String, Problem> {

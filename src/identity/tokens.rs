@@ -96,6 +96,11 @@ impl Tokens {
         Ok(verified)
     }
 
+    #[cfg(test)]
+    pub fn forget(&self) {
+        self.verified.clear();
+    }
+
     fn verify_signature(&self, token: &str, keys: &Keyring) -> Result<VerifiedToken, Refusal> {
         let jwt = Jwt::parse(token)
             .ok_or_else(|| Refusal { cause: "it is not in JWS compact form".into(), ..not_a_jwt() })??;

@@ -2,6 +2,7 @@
 
 mod approvals;
 mod authorize;
+mod caches;
 mod chains;
 mod exchange;
 mod idempotency;

@@ -63,11 +63,11 @@ def test_the_page_says_who_asks_for_what_and_why(server, new_job, visitor):
     text = visitor.text()
     assert "alice" in text
     assert re.search(r"support-bot.*refund-bot", text, re.DOTALL)
-    assert "write" in text.lower()
+    assert "Changes something" in text
     assert "Refunds above 5000 cents need a supervisor's approval." in text
     assert re.search(r"\b2[34] ?h|\b1 day", text)
     shown = sorted(re.findall(r"\w+", argument) for argument in visitor.page.locator(".argument").all_inner_texts())
-    assert shown == [["amount", "24000"], ["order_id", "9917"], ["reason", "damaged"]]
+    assert shown == [["amount", "24000"], ["order_id", "as", "text", "9917"], ["reason", "damaged"]]
 
 
 def test_the_keyboard_is_enough_and_no_script_is_needed(refund, new_visitor):

@@ -1,6 +1,7 @@
 """Whatever a model, a user or a policy wrote is shown as text, and all of it."""
 
 import json
+import re
 
 import pytest
 
@@ -18,7 +19,8 @@ def assert_inert(visitor, *fields):
     assert visitor.page.locator(PLANTED).count() == 0
     assert visitor.dialogs == []
     assert [url for url in visitor.requested if "planted" in url] == []
-    text = visitor.page.locator("body").text_content()
+    # A long value goes on below its fold.
+    text = re.sub(r"This goes on for \d+ more characters", "", visitor.page.locator("body").text_content())
     for field in fields:
         # Inside a list or an object, a text may be written as in JSON.
         assert markup(field) in text or json.dumps(markup(field)) in text, field
@@ -112,7 +114,8 @@ def test_other_scripts_and_exact_numbers_are_left_alone(server, new_job, visitor
     visitor.sign_in("alice", at=note.url)
 
     for place, value in enumerate(values):
-        assert str(value) in visitor.page.locator(".argument", has_text=f"v{place}").inner_text()
+        shown = visitor.page.locator(".argument", has_text=f"v{place}").locator("dd").inner_text()
+        assert shown == str(value).replace("\n", "↵\n")
 
 
 @pytest.mark.parametrize("filler", ["word ", "x", "line\n"])
@@ -124,7 +127,8 @@ def test_a_long_value_is_folded_and_whole_when_opened(server, new_job, visitor, 
 
     argument.locator("details > summary").click()
 
-    assert body in argument.inner_text()
+    assert "and the end" in argument.inner_text()
+    assert "".join(argument.locator(".text").all_text_contents()) == body.replace("\n", "↵")
 
 
 def test_an_address_in_an_argument_is_no_link(server, new_job, visitor):

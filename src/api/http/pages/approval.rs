@@ -7,7 +7,7 @@ use super::{
     QUEUE_PATH,
     layout::{Screen, redirect, status_of},
     reader::{Posted, Reader},
-    text::{self, name},
+    text::{self, Readable, name},
 };
 use crate::{
     json::Json,
@@ -92,7 +92,7 @@ fn ended(reader: &Reader, review: &Review) -> Screen {
     let content = html! {
         h1 class=(class) { (title) }
         p { @if !about.decider.is_empty() { strong { (name(&about.decider)) } (verb) } (outcome) }
-        @if !about.comment.is_empty() { h2 { "Their comment" } (text::block(&about.comment)) }
+        @if !about.comment.is_empty() { h2 { "Comment" } (text::block(&about.comment)) }
         h2 { "What was asked" }
         p.summary { @if review.summary.is_empty() { code { (name(&about.tool)) } } @else { (text::summary(&review.summary)) } }
         (parties(about))
@@ -154,14 +154,12 @@ fn call(review: &Review) -> Markup {
     let json = review.approval.shown.as_ref().map_or("{}", |shown| &shown.arguments_json);
     // Should it ever not split, it is still shown whole.
     let members = Json::split_object(json).unwrap_or_else(|_| [("(all)".to_owned(), json)].into());
-    let mut arguments: Vec<_> = members.into_iter().map(|(name, json)| (name, text::readable(json))).collect();
+    let mut arguments: Vec<_> = members.into_iter().map(|(name, json)| (name, Readable::new(json))).collect();
     // Short ones first, so that a long text cannot push an amount or an address out of sight.
-    arguments.sort_by_key(|(name, (value, _))| name.len() + value.len() > 100);
-    let has_hidden = arguments.iter().any(|(name, (value, _))| text::has_hidden(name) || text::has_hidden(value));
-    let defaults = review.defaults.iter().map(|(name, value)| {
-        (name.clone(), (text::readable(&value.to_string()).0, Some("not given: the tool's default")))
-    });
-    arguments.extend(defaults);
+    arguments.sort_by_key(|(name, value)| name.len() + value.text.len() > 100);
+    let has_hidden = arguments.iter().any(|(name, value)| text::has_hidden(name) || text::has_hidden(&value.text));
+    let by_default = |value: &Json| Readable::new(&value.to_string()).with_note("not given: the tool's default");
+    arguments.extend(review.defaults.iter().map(|(name, value)| (name.clone(), by_default(value))));
     html! {
         h2 { "The exact call: " code { (name(&review.approval.about.tool)) } }
         @if arguments.is_empty() {
@@ -173,10 +171,10 @@ fn call(review: &Review) -> Markup {
             p.warning { "It holds characters that are normally invisible. Each is shown by its code. They can hide or reorder text." }
         }
         dl.arguments {
-            @for (argument, (value, note)) in &arguments {
+            @for (argument, value) in &arguments {
                 div.argument {
-                    dt { code { (name(argument)) } @if let Some(note) = note { " " span.aside { (note) } } }
-                    dd { (text::block(value)) }
+                    dt { code { (name(argument)) } @if let Some(note) = value.note { " " span.aside { "(" (note) ")" } } }
+                    dd { (value.block()) }
                 }
             }
         }

@@ -20,8 +20,16 @@ pub fn has_hidden(text: &str) -> bool {
     text.chars().any(|c| needs_mark(c) && !matches!(c, '\n' | '\r' | '\t'))
 }
 
+#[derive(Clone, Copy, PartialEq)]
+enum LineEnds {
+    Marked,
+    MarkedAndBroken,
+    /// For those that only lay a value out, and are no part of it.
+    Broken,
+}
+
 /// A mark is an element, so no text can imitate one.
-fn marked(mut text: &str, breaks_lines: bool) -> Markup {
+fn marked(mut text: &str, line_ends: LineEnds) -> Markup {
     let stretches = std::iter::from_fn(move || {
         let first = text.chars().next()?;
         let end = text.find(|c| needs_mark(c) != needs_mark(first) || c == '\n').unwrap_or(text.len());
@@ -33,8 +41,8 @@ fn marked(mut text: &str, breaks_lines: bool) -> Markup {
     html! {
         @for stretch in stretches {
             @if stretch == "\n" {
-                mark.line { "↵" }
-                @if breaks_lines { br; }
+                @if line_ends != LineEnds::Broken { mark.line { "↵" } }
+                @if line_ends != LineEnds::Marked { br; }
             } @else if stretch.starts_with(needs_mark) {
                 mark { (stretch.chars().map(code).collect::<Vec<_>>().join(" ")) }
             } @else {
@@ -46,12 +54,12 @@ fn marked(mut text: &str, breaks_lines: bool) -> Markup {
 
 /// A name inside one of our sentences.
 pub fn name(text: &str) -> Markup {
-    html! { bdi translate="no" { (marked(text, false)) } }
+    html! { bdi translate="no" { (marked(text, LineEnds::Marked)) } }
 }
 
 /// What a model may have written, inside one of our sentences.
 pub fn given(text: &str) -> Markup {
-    html! { bdi.given translate="no" { (marked(text, false)) } }
+    html! { bdi.given translate="no" { (marked(text, LineEnds::Marked)) } }
 }
 
 pub fn summary(pieces: &[Piece]) -> Markup {
@@ -67,10 +75,14 @@ pub fn summary(pieces: &[Piece]) -> Markup {
 
 /// Text in a box of its own. Past a length it is folded, and says by how much.
 pub fn block(text: &str) -> Markup {
+    folded(text, LineEnds::MarkedAndBroken)
+}
+
+fn folded(text: &str, line_ends: LineEnds) -> Markup {
     let by_length = text.char_indices().nth(CHARS_BEFORE_FOLD).map(|(at, _)| at);
     let by_lines = text.match_indices('\n').nth(LINES_BEFORE_FOLD - 1).map(|(at, _)| at + 1);
     let (head, rest) = text.split_at(by_length.into_iter().chain(by_lines).min().unwrap_or(text.len()));
-    let part = |text| html! { div.text translate="no" { (marked(text, true)) } };
+    let part = |text| html! { div.text translate="no" { (marked(text, line_ends)) } };
     html! {
         div.block {
             (part(head))
@@ -84,19 +96,38 @@ pub fn block(text: &str) -> Markup {
     }
 }
 
-/// An argument's JSON as a person reads it, and a note where that alone could mislead.
-pub fn readable(json: &str) -> (String, Option<&'static str>) {
-    /// Beyond these, indenting makes a value harder to read, and much larger.
-    const MAX_INDENTED: (usize, usize) = (16 << 10, 6);
-    let is_parsed = json.starts_with('"') || json.len() <= MAX_INDENTED.0;
-    match is_parsed.then(|| Json::parse(json, MAX_INDENTED.1)) {
-        Some(Ok(Json::String(text))) if text.trim().is_empty() => (text, Some("blank text")),
-        Some(Ok(Json::String(text))) => {
-            let looks_like_more = serde_json::from_str::<serde::de::IgnoredAny>(&text).is_ok();
-            (text, looks_like_more.then_some("text"))
-        }
-        Some(Ok(value)) => (serde_json::to_string_pretty(&value).unwrap_or_else(|_| json.to_owned()), None),
-        _ => (json.to_owned(), None),
+/// An argument's JSON as a person reads it.
+pub struct Readable {
+    pub text: String,
+    /// Where the text alone could mislead.
+    pub note: Option<&'static str>,
+    line_ends: LineEnds,
+}
+
+impl Readable {
+    pub fn new(json: &str) -> Self {
+        /// Beyond these, indenting makes a value harder to read, and much larger.
+        const MAX_INDENTED: (usize, usize) = (16 << 10, 6);
+        let is_parsed = json.starts_with('"') || json.len() <= MAX_INDENTED.0;
+        let indented = match is_parsed.then(|| Json::parse(json, MAX_INDENTED.1)) {
+            Some(Ok(Json::String(text))) => {
+                let looks_like_more = serde_json::from_str::<serde::de::IgnoredAny>(&text).is_ok();
+                let note =
+                    if text.trim().is_empty() { Some("blank text") } else { looks_like_more.then_some("as text") };
+                return Self { text, note, line_ends: LineEnds::MarkedAndBroken };
+            }
+            Some(Ok(value)) => serde_json::to_string_pretty(&value).ok(),
+            _ => None,
+        };
+        Self { text: indented.unwrap_or_else(|| json.to_owned()), note: None, line_ends: LineEnds::Broken }
+    }
+
+    pub fn with_note(self, note: &'static str) -> Self {
+        Self { note: Some(note), ..self }
+    }
+
+    pub fn block(&self) -> Markup {
+        folded(&self.text, self.line_ends)
     }
 }
 
@@ -131,7 +162,7 @@ mod tests {
     #[test]
     fn what_cannot_be_seen_is_marked_and_text_cannot_imitate_a_mark() {
         assert_eq!(
-            marked("a\u{202e}\u{200b}\n\n\u{a0}<mark>U+0041</mark>", true).0,
+            marked("a\u{202e}\u{200b}\n\n\u{a0}<mark>U+0041</mark>", LineEnds::MarkedAndBroken).0,
             "a<mark>U+202E U+200B</mark><mark class=\"line\">↵</mark><br><mark class=\"line\">↵</mark><br>\
              <mark>U+00A0</mark>&lt;mark&gt;U+0041&lt;/mark&gt;"
         );
@@ -139,9 +170,10 @@ mod tests {
 
     #[test]
     fn a_text_that_looks_like_another_kind_of_value_says_that_it_is_text() {
-        let notes = ["5", r#""5""#, r#""null""#, r#""[1]""#, r#"" ""#, r#""five""#].map(|json| readable(json).1);
-        assert_eq!(notes, [None, Some("text"), Some("text"), Some("text"), Some("blank text"), None]);
-        assert_eq!(readable("[123456789012345678901234567891]").0, "[\n  123456789012345678901234567891\n]");
+        let notes =
+            ["5", r#""5""#, r#""null""#, r#""[1]""#, r#"" ""#, r#""five""#].map(|json| Readable::new(json).note);
+        assert_eq!(notes, [None, Some("as text"), Some("as text"), Some("as text"), Some("blank text"), None]);
+        assert_eq!(Readable::new("[123456789012345678901234567891]").text, "[\n  123456789012345678901234567891\n]");
     }
 
     proptest! {
