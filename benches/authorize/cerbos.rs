@@ -15,7 +15,7 @@ use tempfile::TempDir;
 use crate::{
     Result,
     job::{Call, ISSUER, Job},
-    load::{Client, IN_FLIGHT, Server},
+    load::{Client, Server},
     process::{self, Process},
     wire::{Grpc, Http, Method},
 };
@@ -71,11 +71,10 @@ impl Server for Cerbos {
     }
 
     async fn clients(&self) -> Result<Vec<Box<dyn Client>>> {
-        let grpc = Grpc::connect(self.address).await?;
-        let client = |_| -> Result<Box<dyn Client>> {
-            Ok(Box::new(Asker(grpc.clone(), Method::new("cerbos.svc.v1.CerbosService/CheckResources", None)?)))
+        let client = |grpc| -> Result<Box<dyn Client>> {
+            Ok(Box::new(Asker(grpc, Method::new("cerbos.svc.v1.CerbosService/CheckResources", None)?)))
         };
-        (0..IN_FLIGHT).map(client).collect()
+        Grpc::for_each_client(self.address).await?.into_iter().map(client).collect()
     }
 }
 

@@ -107,7 +107,7 @@ async fn measure(options: &Options) -> Result<Results> {
             results.load_times.push([large.load_time().await?, huge.load_time().await?]);
         }
     }
-    for (row, runner) in &runners {
+    for (row, runner) in runners.iter().filter(|(row, _)| *row != Row::Ceiling) {
         runner.check_answers().await.map_err(blame(*row))?;
     }
     Ok(results)

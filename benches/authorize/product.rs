@@ -133,17 +133,16 @@ impl Perpro {
 
     /// Clients that speak perpro's API to `address`.
     pub async fn clients_of(&self, address: SocketAddr) -> Result<Vec<Box<dyn Client>>> {
-        let grpc = Grpc::connect(address).await?;
-        let client = |_| -> Result<Box<dyn Client>> {
+        let client = |grpc| -> Result<Box<dyn Client>> {
             Ok(Box::new(Backend {
-                grpc: grpc.clone(),
+                grpc,
                 authorize: self.set_up.method("AuthorizationService/Authorize", "orders")?,
                 complete: self.set_up.method("AuthorizationService/CompleteAttempt", "orders")?,
                 is_durable: self.set_up.job.is_durable,
                 attempt_id: None,
             }))
         };
-        (0..IN_FLIGHT).map(client).collect()
+        Grpc::for_each_client(address).await?.into_iter().map(client).collect()
     }
 }
 

@@ -2,6 +2,7 @@
 
 use std::net::SocketAddr;
 
+use futures_util::future::try_join_all;
 use http_body_util::{BodyExt, Full};
 use hyper::{
     Request, Uri,
@@ -13,8 +14,9 @@ use hyper_util::rt::TokioIo;
 use prost::Message;
 use tokio::net::TcpStream;
 
-use crate::Result;
+use crate::{Result, load::IN_FLIGHT};
 
+const CONNECTIONS: usize = 2;
 const WINDOW_BYTES: u32 = 4 << 20;
 
 async fn connect(address: SocketAddr) -> Result<TcpStream> {
@@ -49,6 +51,13 @@ impl Grpc {
         let (sender, connection) = builder.handshake(connect(address).await?).await?;
         tokio::spawn(connection);
         Ok(Self(sender))
+    }
+
+    /// As many as there are requests in flight, over a few connections, as from a few backends.
+    pub async fn for_each_client(address: SocketAddr) -> Result<Vec<Self>> {
+        let connections: usize = std::env::var("CONNS").map_or(Ok(CONNECTIONS), |it| it.parse())?;
+        let all = try_join_all((0..connections).map(|_| Self::connect(address))).await?;
+        Ok(all.into_iter().cycle().take(IN_FLIGHT).collect())
     }
 
     /// The inner error is the server's own status.

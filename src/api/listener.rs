@@ -32,7 +32,7 @@ use tokio_rustls::{
     },
 };
 
-use super::{Allowance, Api, gathering::Gathering};
+use super::{Allowance, Api, gathering::gathering};
 
 /// For TLS, for a request's headers, and for a new connection to make its first request.
 const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(10);
@@ -135,9 +135,9 @@ async fn converse(stream: impl AsyncRead + AsyncWrite + Unpin + Send + 'static, 
             sleep(IDLE_TIMEOUT).await;
         }
     };
-    let mut connection = pin!(builder.serve_connection(TokioIo::new(Gathering::new(stream)), service));
+    let mut connection = pin!(builder.serve_connection(TokioIo::new(stream), service));
     let drain = tokio::select! {
-        ended = connection.as_mut() => return ended.unwrap_or_else(|error| tracing::debug!(cause = %error, "a connection ended badly")),
+        ended = gathering(connection.as_mut()) => return ended.unwrap_or_else(|error| tracing::debug!(cause = %error, "a connection ended badly")),
         _ = stopping.wait_for(|stopping| *stopping) => drain,
         () = idle => Duration::from_secs(1),
     };

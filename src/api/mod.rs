@@ -8,7 +8,7 @@ mod http;
 mod listener;
 mod visit;
 
-use std::{convert::Infallible, sync::Arc};
+use std::{convert::Infallible, pin::pin, sync::Arc};
 
 use axum::{
     body::Body,
@@ -83,11 +83,9 @@ impl Routes {
         let too_slow =
             |_| Problem { detail: "The request ran out of time. Repeat it shortly.".into(), ..Problem::unavailable() };
         let (head, body) = request.into_parts();
-        let (body, _ticket) =
-            timeout_at(deadline, self.admission.admit(body, allowance, (is_grpc, is_long_poll), config))
-                .await
-                .map_err(too_slow)??;
-        let response = async {
+        let admitted = pin!(self.admission.admit(body, allowance, (is_grpc, is_long_poll), config));
+        let (body, _ticket) = timeout_at(deadline, admitted).await.map_err(too_slow)??;
+        let response = pin!(async {
             match is_grpc.then(|| grpc::Direct::decode(&head, &body)).flatten() {
                 Some(call) => {
                     drop(body);
@@ -95,12 +93,13 @@ impl Routes {
                 }
                 None => self.route(Request::from_parts(head, body.into()), is_grpc).await,
             }
-        };
+        });
         if is_long_poll { Ok(response.await) } else { timeout_at(deadline, response).await.map_err(too_slow) }
     }
 
     async fn route(&self, request: Request<Body>, is_grpc: bool) -> Response {
-        let Ok(response) = (if is_grpc { &self.grpc } else { &self.http }).clone().oneshot(request).await;
+        let router = if is_grpc { &self.grpc } else { &self.http };
+        let Ok(response) = Box::pin(router.clone().oneshot(request)).await;
         if is_grpc { error::with_details(response, &self.service.config) } else { response }
     }
 }

@@ -8,7 +8,7 @@ use oauth2::{
     basic::{BasicErrorResponse, BasicRevocationErrorResponse, BasicTokenIntrospectionResponse, BasicTokenType},
 };
 use serde::{Deserialize, Serialize};
-use tokio::sync::OnceCell;
+use tokio::sync::{OnceCell, Semaphore, SemaphorePermit};
 use url::Url;
 
 use super::{
@@ -22,6 +22,9 @@ use crate::{
         text::{quote, quote_all},
     },
 };
+
+/// Anyone can make a sign-in wait for its issuer, and each that waits holds a place which a tool call could use.
+const WAITING_AT_ONCE: usize = 32;
 
 #[derive(Debug, Serialize, Deserialize)]
 struct IdToken {
@@ -53,6 +56,7 @@ pub struct SignIn {
     /// A public client has none.
     client_secret: Option<String>,
     endpoints: OnceCell<(AuthUrl, TokenUrl)>,
+    waiting: Semaphore,
 }
 
 impl SignIn {
@@ -71,7 +75,8 @@ impl SignIn {
 
     pub(super) fn new(source: Arc<KeySource>, settings: &SignInSettings, client_secret: Option<String>) -> Self {
         let id_token_settings = source.settings.for_id_tokens(settings);
-        Self { source, settings: settings.clone(), id_token_settings, client_secret, endpoints: OnceCell::new() }
+        let (endpoints, waiting) = (OnceCell::new(), Semaphore::new(WAITING_AT_ONCE));
+        Self { source, settings: settings.clone(), id_token_settings, client_secret, endpoints, waiting }
     }
 
     pub fn issuer(&self) -> &str {
@@ -80,6 +85,7 @@ impl SignIn {
 
     /// Where to send the browser. `afresh` has the issuer ask who they are even if it knows.
     pub async fn authorization_url(&self, challenge: Challenge, afresh: bool) -> Result<Url, Refusal> {
+        let _place = self.place_to_wait()?;
         let client = self.client(&challenge)?.set_auth_uri(self.endpoints().await?.0.clone());
         let scopes = self.settings.scopes.iter().filter(|scope| *scope != "openid").cloned();
         let mut parameters = self.settings.parameters.clone();
@@ -107,6 +113,7 @@ impl SignIn {
     ) -> Result<Json, Refusal> {
         // RFC 9207: one issuer's code must not be shown to another.
         claimed_issuer.map_or(Ok(()), |iss| self.check_issuer(Some(iss)))?;
+        let _place = self.place_to_wait()?;
         let client = self.client(&challenge)?.set_token_uri(self.endpoints().await?.1.clone());
         let request = client.exchange_code(AuthorizationCode::new(code.to_owned()));
         let send = self.source.oauth_client();
@@ -129,6 +136,11 @@ impl SignIn {
             return Err(Refusal::invalid("was issued to another client", format!("its azp is {}", quote(client))));
         }
         Ok(jwt.claims)
+    }
+
+    fn place_to_wait(&self) -> Result<SemaphorePermit<'_>, Refusal> {
+        let busy = |_| Refusal::unavailable(format!("{WAITING_AT_ONCE} sign-ins already wait for the issuer"));
+        self.waiting.try_acquire().map_err(busy)
     }
 
     fn check_issuer(&self, iss: Option<&str>) -> Result<(), Refusal> {

@@ -3,7 +3,7 @@
 use serde::Deserialize;
 
 use super::Result;
-use crate::model::{Duration, Entry, Time, rfc3339};
+use crate::model::{Duration, Time, rfc3339};
 
 /// How much of the log one search looks through.
 pub const LOG_STRETCH: i64 = 200_000;
@@ -60,20 +60,6 @@ impl LogFilter {
     pub(super) fn search_end(&self, after: i64, last: i64) -> i64 {
         if self.id.is_empty() { last.min(after.saturating_add(LOG_STRETCH)) } else { last }.max(after)
     }
-}
-
-/// What [`LogFilter::facets`] finds an entry by.
-pub(super) fn facets_of(entry: &Entry) -> [(&'static str, &str); 8] {
-    [
-        ("user", &entry.user),
-        ("agent", &entry.agent),
-        ("tool", &entry.tool),
-        ("delegation_id", &entry.delegation_id),
-        ("event", entry.event.name()),
-        ("result", &entry.result),
-        ("result", &entry.problem),
-        ("trace_id", &entry.trace_id),
-    ]
 }
 
 /// A search looks at a bounded stretch of the log, so a page may be empty before the end.

@@ -116,7 +116,46 @@ impl Entry {
         self.problem = problem.oauth_error.map_or(problem.kind.name(), |error| error.code()).to_owned();
     }
 
-    pub fn concluded(self, result: &str, time: Time) -> Self {
-        Self { result: result.to_owned(), time, ..self }
+    pub fn conclude(&mut self, result: &str, time: Time) {
+        (self.result, self.time) = (result.to_owned(), time);
+    }
+}
+
+/// An entry as a ledger writes it, which takes a fraction of the memory.
+#[derive(Debug)]
+pub struct Line {
+    pub time: Time,
+    /// The id, the values of the facets, and then the entry's JSON.
+    text: String,
+    ends: [usize; 1 + FACETS.len()],
+}
+
+/// The members that a search can ask for. A problem counts as a result.
+const FACETS: [&str; 8] = ["user", "agent", "tool", "delegation_id", "event", "result", "result", "trace_id"];
+
+impl Line {
+    pub fn of(entry: &Entry) -> serde_json::Result<Self> {
+        const USUAL_BYTES: usize = 768;
+        let Entry { id, user, agent, tool, delegation_id, result, problem, trace_id, .. } = entry;
+        let mut text = Vec::with_capacity(USUAL_BYTES);
+        let ends =
+            [id, user, agent, tool, delegation_id, entry.event.name(), result, problem, trace_id].map(|part: &str| {
+                text.extend(part.as_bytes());
+                text.len()
+            });
+        serde_json::to_writer(&mut text, entry)?;
+        Ok(Self { time: entry.time, text: String::from_utf8(text).map_err(serde::ser::Error::custom)?, ends })
+    }
+
+    pub fn id(&self) -> &str {
+        &self.text[..self.ends[0]]
+    }
+
+    pub fn facets(&self) -> impl Iterator<Item = (&'static str, &str)> {
+        FACETS.into_iter().zip(self.ends.windows(2).map(|ends| &self.text[ends[0]..ends[1]]))
+    }
+
+    pub fn json(&self) -> &str {
+        &self.text[self.ends[FACETS.len()]..]
     }
 }

@@ -12,7 +12,7 @@ mod time;
 mod tool;
 
 pub use agent::{Agent, Backend, Budget, Identity, SecretHashes, User};
-pub use entry::{Entry, Event};
+pub use entry::{Entry, Event, Line};
 pub use grant::Grant;
 pub use label::{Label, Labels};
 pub use problem::{Kind, OAuthError, Problem};

@@ -1,7 +1,7 @@
 //! Parses policies, validates them strictly, and deals them out to the actions that they can reach.
 
 use std::{
-    collections::{BTreeMap, BTreeSet, HashMap},
+    collections::{BTreeMap, BTreeSet, HashMap, hash_map::Entry},
     sync::Arc,
 };
 
@@ -61,7 +61,7 @@ pub fn compile(
         all.push(parsed.policy);
     }
     let (slices, grantees) = dealer.finish();
-    Ok(Policies { slices, memberships: grantees.into_memberships(store.entities()), all, store, vocabulary })
+    Ok(Policies { slices, memberships: grantees.into_memberships(&store), all, store, vocabulary })
 }
 
 /// A policy, with what is needed only until it has been dealt.
@@ -141,9 +141,13 @@ impl<'a> Dealer<'a> {
         for (tool, _) in sources.tools {
             resources.push((&tool.id, tool.resource.as_ref().map_or("Backend", |(entity_type, _)| entity_type)));
         }
-        let mut slices = HashMap::new();
+        // Slices share each type's name, which every call copies.
+        let (mut slices, mut types) = (HashMap::new(), HashMap::new());
         for (action, resource_type) in resources {
-            let resource_type: EntityType = resource_type.parse().map_err(|error| with_causes(&error))?;
+            let resource_type: EntityType = match types.entry(resource_type) {
+                Entry::Occupied(known) => EntityType::clone(known.get()),
+                Entry::Vacant(new) => new.insert(resource_type.parse().map_err(|error| with_causes(&error))?).clone(),
+            };
             let slice = Slice {
                 action: BuiltIn::Action.uid(action),
                 resource_is_described: vocabulary.describes(&resource_type),

@@ -17,6 +17,7 @@ use serde_json::{json, value::RawValue};
 
 use super::{
     Finding, Policies, Text, Vocabulary,
+    directory::{Directory, Listing},
     names::{BuiltIn, id_of},
     reads::Reach,
     with_causes,
@@ -29,7 +30,10 @@ use crate::{
 type ById = HashMap<EntityUID, Arc<Entity>>;
 
 /// Each entity here lists all of its ancestors, so a request needs none of the ancestors themselves.
-pub struct Store(ById);
+pub struct Store {
+    entities: ById,
+    users: Directory,
+}
 
 /// What a backend said about its resources for one call.
 #[derive(Default)]
@@ -45,35 +49,60 @@ impl Store {
     ) -> Self {
         let (name, text) = file.unwrap_or(("", "[]"));
         let mut report = |span, message| findings.push(Finding::error(name, span, message));
-        let mut declared = parse(vocabulary, text, Json::DEFAULT_DEPTH, &|_| Ok(()), &mut report);
+        let Parsed { entities: mut declared, users } =
+            parse(vocabulary, text, Json::DEFAULT_DEPTH, &|_| Ok(()), &mut report);
         for agent in agents {
             let uid = BuiltIn::Agent.uid(&agent.name);
             let (span, known) = declared.remove(&uid).unzip();
             let groups = agent.groups.iter().map(|group| BuiltIn::AgentGroup.uid(group));
-            declared.insert(uid.clone(), (span.unwrap_or_default(), principal(uid, known.as_ref(), groups, [])));
+            let parents = known.iter().flat_map(|known| known.ancestors()).cloned().chain(groups);
+            let tags = known.iter().flat_map(|known| known.tags()).map(|(name, value)| (name.as_str(), value.clone()));
+            declared.insert(uid.clone(), (span.unwrap_or_default(), principal(uid, parents, tags)));
         }
+        let (spans, entities): (Vec<_>, ById) =
+            declared.into_iter().map(|(uid, (span, entity))| ((uid.clone(), span), (uid, Arc::new(entity)))).unzip();
+        let open = Self { entities, users };
         let mut closed: ById = actions.iter().map(|action| (action.uid().clone(), Arc::new(action.clone()))).collect();
-        for (uid, (span, entity)) in &declared {
-            let entity = with_ancestors(entity.clone(), |uid| declared.get(uid).map(|(_, entity)| entity));
-            if entity.is_descendant_of(uid) {
-                report(span.clone(), format!("{uid} is its own ancestor"));
+        for (uid, span) in spans {
+            let Some(entity) = open.entities.get(&uid) else { continue };
+            let entity = with_ancestors(Entity::clone(entity), |uid| open.find(uid));
+            if entity.is_descendant_of(&uid) {
+                report(span, format!("{uid} is its own ancestor"));
             }
-            closed.insert(uid.clone(), Arc::new(entity));
+            closed.insert(uid, Arc::new(entity));
         }
-        Self(closed)
+        Self { entities: closed, ..open }
     }
 
+    /// All but the users.
     pub fn entities(&self) -> impl Iterator<Item = &Entity> {
-        self.0.values().map(Arc::as_ref)
+        self.entities.values().map(Arc::as_ref)
+    }
+
+    pub fn users(&self) -> &Directory {
+        &self.users
     }
 
     /// The user's entity: the token's groups and tags, on top of what the bundle says.
     pub fn user(&self, user: &User) -> Arc<Entity> {
-        let uid = BuiltIn::User.uid(&user.id);
-        let groups = user.groups.iter().map(|group| BuiltIn::Group.uid(group));
-        let tags = user.tags.iter().map(|(name, value)| (name.as_str(), value.as_str()));
-        let known = self.0.get(&uid).map(Arc::as_ref);
-        Arc::new(with_ancestors(principal(uid, known, groups, tags), |uid| self.0.get(uid).map(Arc::as_ref)))
+        let listed = self.users.get(user.id.as_str());
+        let groups = listed.iter().flat_map(|it| &it.groups).map(|group| &**group);
+        let groups = groups.chain(user.groups.iter().map(String::as_str)).map(|group| BuiltIn::Group.uid(group));
+        let tags = listed.iter().flat_map(|it| &it.tags).map(|(name, value)| (&**name, &**value));
+        let tags = tags.chain(user.tags.iter().map(|(name, value)| (name.as_str(), value.as_str())));
+        let entity =
+            principal(BuiltIn::User.uid(&user.id), groups, tags.map(|(name, it)| (name, Value::from(it).into())));
+        Arc::new(with_ancestors(entity, |uid| self.entities.get(uid).cloned()))
+    }
+
+    fn find(&self, uid: &EntityUID) -> Option<Arc<Entity>> {
+        if BuiltIn::User.is_type_of(uid) {
+            return self
+                .users
+                .contains_key(id_of(uid))
+                .then(|| self.user(&User { id: id_of(uid).into(), ..User::default() }));
+        }
+        self.entities.get(uid).cloned()
     }
 }
 
@@ -87,12 +116,13 @@ impl Policies {
         let admit = |entity_type: &str| may_send(&backend.entity_types, entity_type);
         let parsed = parse(&self.vocabulary, text, max_depth, &admit, &mut |_, message| {
             first_error.get_or_insert(message);
-        });
+        })
+        .entities;
         if let Some(error) = first_error {
             return Err(error);
         }
         // Otherwise a backend could undo what the security team wrote.
-        if let Some(uid) = parsed.keys().find(|uid| self.store.0.contains_key(uid)) {
+        if let Some(uid) = parsed.keys().find(|uid| self.store.entities.contains_key(uid)) {
             return Err(format!("{uid} is defined in the bundle, so a backend cannot describe it"));
         }
         Ok(Facts(parsed.into_iter().map(|(uid, (_, entity))| (uid, Arc::new(entity))).collect()))
@@ -107,39 +137,61 @@ fn may_send(entity_types: &BTreeSet<String>, entity_type: &str) -> Result<(), St
     Err(format!("the backend may not send an entity of type {sent}; its entity_types hold {allowed}"))
 }
 
+#[derive(Default)]
+struct Parsed {
+    entities: HashMap<EntityUID, (Range<usize>, Entity)>,
+    users: Directory,
+}
+
 fn parse(
     vocabulary: &Vocabulary,
     text: &str,
     max_depth: usize,
     admit: &dyn Fn(&str) -> Result<(), String>,
     report: &mut dyn FnMut(Range<usize>, String),
-) -> HashMap<EntityUID, (Range<usize>, Entity)> {
-    let mut entities = HashMap::default();
-    let document = Json::parse(text, max_depth);
-    let (Ok(Json::Array(items)), Ok(raw_items)) = (&document, serde_json::from_str::<Vec<&RawValue>>(text)) else {
-        match document {
-            Ok(_) => report(0..1, "entities must be a JSON array".to_owned()),
-            Err(error) => report(error.offset()..error.offset() + 1, error.to_string()),
-        }
-        return entities;
-    };
+) -> Parsed {
     let schema = CoreSchema::new(vocabulary.entity_schema());
     let parser =
         EntityJsonParser::new(Some(&schema), Extensions::all_available(), TCComputation::AssumeAlreadyComputed);
-    for (item, raw) in items.iter().zip(raw_items) {
-        let start = raw.get().as_ptr().addr() - text.as_ptr().addr();
-        let span = start..start + raw.get().len();
-        let parsed =
-            complete(item, admit).and_then(|it| parser.single_from_json_value(it).map_err(|e| with_causes(&e)));
-        match parsed {
-            Ok(entity) if entities.contains_key(entity.uid()) => {
-                report(span, format!("{} appears twice", entity.uid()))
-            }
-            Ok(entity) => drop(entities.insert(entity.uid().clone(), (span, entity))),
-            Err(message) => report(span, message),
+    // One at a time, since a long list is many times as large once it is parsed.
+    let items = serde_json::from_str::<Vec<&RawValue>>(text).ok().and_then(|items| {
+        items.into_iter().try_fold(Parsed::default(), |mut parsed, raw| {
+            let item = Json::parse(raw.get(), max_depth.saturating_sub(1)).ok()?;
+            let start = raw.get().as_ptr().addr() - text.as_ptr().addr();
+            let span = start..start + raw.get().len();
+            let added = match Listing::read_plain(&item).filter(|_| admit("User").is_ok()) {
+                Some((id, listing)) => parsed.add_user(id, listing),
+                None => complete(&item, admit)
+                    .and_then(|it| parser.single_from_json_value(it).map_err(|error| with_causes(&error)))
+                    .and_then(|entity| parsed.add(entity, span.clone())),
+            };
+            added.unwrap_or_else(|message| report(span, message));
+            Some(parsed)
+        })
+    });
+    items.unwrap_or_else(|| {
+        match Json::parse(text, max_depth) {
+            Ok(_) => report(0..1, "entities must be a JSON array".to_owned()),
+            Err(error) => report(error.offset()..error.offset() + 1, error.to_string()),
         }
+        Parsed::default()
+    })
+}
+
+impl Parsed {
+    fn add(&mut self, entity: Entity, span: Range<usize>) -> Result<(), String> {
+        let uid = entity.uid().clone();
+        if BuiltIn::User.is_type_of(&uid) {
+            return self.add_user(id_of(&uid), Listing::of(&entity));
+        }
+        self.entities.insert(uid.clone(), (span, entity)).map_or(Ok(()), |_| Err(format!("{uid} appears twice")))
     }
-    entities
+
+    fn add_user(&mut self, id: &str, listing: Listing) -> Result<(), String> {
+        self.users
+            .insert(id.into(), listing)
+            .map_or(Ok(()), |_| Err(format!("{} appears twice", BuiltIn::User.uid(id))))
+    }
 }
 
 /// Fills in what goes without saying, and refuses a misspelt key, which Cedar would ignore.
@@ -168,19 +220,16 @@ fn complete(item: &Json, admit: &dyn Fn(&str) -> Result<(), String>) -> Result<s
 
 fn principal<'a>(
     uid: EntityUID,
-    known: Option<&Entity>,
-    groups: impl IntoIterator<Item = EntityUID>,
-    tags: impl IntoIterator<Item = (&'a str, &'a str)>,
+    parents: impl IntoIterator<Item = EntityUID>,
+    tags: impl IntoIterator<Item = (&'a str, PartialValue)>,
 ) -> Entity {
     let id = [("id".into(), Value::from(id_of(&uid)).into())];
-    let parents = known.into_iter().flat_map(Entity::ancestors).cloned().chain(groups).collect();
-    let known_tags = known.into_iter().flat_map(Entity::tags).map(|(name, value)| (name.clone(), value.clone()));
-    let tags = known_tags.chain(tags.into_iter().map(|(name, value)| (name.into(), Value::from(value).into())));
-    Entity::new_with_attr_partial_value(uid, id, HashSet::new(), parents, tags)
+    let tags = tags.into_iter().map(|(name, value)| (name.into(), value));
+    Entity::new_with_attr_partial_value(uid, id, HashSet::new(), parents.into_iter().collect(), tags)
 }
 
-fn with_ancestors<'a>(mut entity: Entity, find: impl Fn(&EntityUID) -> Option<&'a Entity>) -> Entity {
-    let mut pending: Vec<&Entity> = entity.ancestors().filter_map(&find).collect();
+fn with_ancestors(mut entity: Entity, find: impl Fn(&EntityUID) -> Option<Arc<Entity>>) -> Entity {
+    let mut pending: Vec<Arc<Entity>> = entity.ancestors().filter_map(&find).collect();
     while let Some(ancestor) = pending.pop() {
         for uid in ancestor.ancestors() {
             if !entity.is_descendant_of(uid) {
@@ -201,9 +250,9 @@ pub struct World<'a> {
 }
 
 impl World<'_> {
-    pub fn find(&self, uid: &EntityUID) -> Option<&Arc<Entity>> {
+    pub fn find(&self, uid: &EntityUID) -> Option<Arc<Entity>> {
         let given = self.given.iter().find(|entity| entity.uid() == uid);
-        given.or_else(|| self.facts.0.get(uid)).or_else(|| self.store.0.get(uid))
+        given.or_else(|| self.facts.0.get(uid)).cloned().or_else(|| self.store.find(uid))
     }
 
     /// The `roots`, and whatever the policies can get to from them.
@@ -230,15 +279,11 @@ impl World<'_> {
     fn resolve(&self, uid: EntityUID) -> Option<Arc<Entity>> {
         let is_principal = |uid: &EntityUID| BuiltIn::User.is_type_of(uid) || BuiltIn::Agent.is_type_of(uid);
         match self.find(&uid) {
-            Some(entity) if self.facts.0.is_empty() || uid.is_action() || is_principal(&uid) => {
-                Some(Arc::clone(entity))
-            }
+            Some(entity) if self.facts.0.is_empty() || uid.is_action() || is_principal(&uid) => Some(entity),
             // Facts and the bundle's entities may be each other's parents.
-            Some(entity) => {
-                Some(Arc::new(with_ancestors(Entity::clone(entity), |uid| self.find(uid).map(Arc::as_ref))))
-            }
+            Some(entity) => Some(Arc::new(with_ancestors(Entity::clone(&entity), |uid| self.find(uid)))),
             // Of someone who is only mentioned, the id is still known.
-            None => is_principal(&uid).then(|| Arc::new(principal(uid, None, [], []))),
+            None => is_principal(&uid).then(|| Arc::new(principal(uid, [], []))),
         }
     }
 }

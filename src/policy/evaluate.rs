@@ -140,7 +140,7 @@ impl Policies {
         let slice = self.slices.get(DELEGATE).ok_or(Unanswerable::Broken)?;
         let handing = handed_by.map(|name| self.memberships.agent(name));
         let mut world = World { store: &self.store, facts: &Facts::default(), given: vec![self.store.user(user)] };
-        world.given.extend(handing.as_ref().and_then(|party| world.find(&party.uid)).cloned());
+        world.given.extend(handing.as_ref().and_then(|party| world.find(&party.uid)));
         let mut question = self.question(slice, &world, user, agent, BuiltIn::Agent.uid(agent), now)?;
         question.context.push(("scopes", strings(scopes.iter().map(String::as_str))));
         let mut answers = vec![question.ask(&question.user, &slice.for_users, None)];

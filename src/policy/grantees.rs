@@ -1,9 +1,12 @@
 //! Whom each policy is for. Most are for someone else, and numbers show that far sooner than Cedar could.
 
-use cedar_policy_core::ast::{Entity, EntityReference::EUID, EntityUID, PrincipalOrResourceConstraint as Scope};
+use cedar_policy_core::ast::{EntityReference::EUID, EntityUID, PrincipalOrResourceConstraint as Scope};
 use foldhash::HashMap;
 
-use super::names::{BuiltIn, id_of};
+use super::{
+    entities::Store,
+    names::{BuiltIn, id_of},
+};
 use crate::model::User;
 
 /// A user, an agent or a group that the scope of some policy names.
@@ -35,15 +38,20 @@ impl Grantees {
         Some(Audience::Within(*self.0.entry(EntityUID::clone(named)).or_insert(next)))
     }
 
-    /// Each of the `entities` must list all of its ancestors.
-    pub fn into_memberships<'a>(self, entities: impl Iterator<Item = &'a Entity>) -> Memberships {
+    pub fn into_memberships(self, store: &Store) -> Memberships {
         let mut memberships = Memberships::default();
         for (uid, grantee) in &self.0 {
             memberships.add(uid, *grantee);
         }
-        for entity in entities {
+        for entity in store.entities() {
             for grantee in entity.ancestors().filter_map(|ancestor| self.0.get(ancestor)) {
                 memberships.add(entity.uid(), *grantee);
+            }
+        }
+        memberships.users.reserve(store.users().len());
+        for (id, listing) in store.users() {
+            for within in listing.groups.iter().filter_map(|group| memberships.groups.get(group)) {
+                memberships.users.entry(id.clone()).or_default().extend(within);
             }
         }
         memberships

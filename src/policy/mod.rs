@@ -1,6 +1,7 @@
 //! Cedar: the generated schema, strict validation, a slice of the policies for each action, and evaluation.
 
 mod compile;
+mod directory;
 mod entities;
 mod evaluate;
 mod grantees;

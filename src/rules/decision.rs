@@ -55,11 +55,12 @@ impl Decision {
         }
     }
 
-    pub fn conclude(&self, mut entry: Entry, now: Time) -> Entry {
+    pub fn conclude(&self, mut entry: Box<Entry>, now: Time) -> Box<Entry> {
         if let Some(problem) = self.problem() {
             entry.note_problem(&problem);
         }
-        entry.concluded(self.name(), now)
+        entry.conclude(self.name(), now);
+        entry
     }
 }
 
@@ -89,7 +90,7 @@ pub struct Decide {
     /// The exposure that the verdict holds for, if it depends on any.
     pub assumed_exposure: Option<Labels>,
     pub max_unsettled: usize,
-    pub entry: Entry,
+    pub entry: Box<Entry>,
 }
 
 pub struct Decided {
@@ -122,7 +123,7 @@ impl Rule for Decide {
     fn decide(mut self, mut rows: Rows, now: Time, changes: &mut Vec<Change>) -> Decided {
         let Some(delegation) = rows.delegation.take() else {
             let decision = Decision::Deny(Kind::TokenRevoked.because("The token's delegation no longer exists."));
-            changes.push(Change::Log(decision.conclude(self.entry, now).into()));
+            changes.push(Change::Log(decision.conclude(self.entry, now)));
             return Decided { decision: Some(decision), exposure: Labels::default() };
         };
         let before = delegation.exposure;
@@ -147,7 +148,7 @@ impl Rule for Decide {
         if exposure != before {
             changes.push(Change::SetExposure { delegation_id: delegation.id, from: before, to: exposure });
         }
-        changes.push(Change::Log(decision.conclude(entry, now).into()));
+        changes.push(Change::Log(decision.conclude(entry, now)));
         Decided { decision: Some(decision), exposure }
     }
 }
@@ -157,7 +158,7 @@ struct Step<'a> {
     rows: Rows,
     now: Time,
     delegation_end: Time,
-    entry: Entry,
+    entry: Box<Entry>,
     changes: &'a mut Vec<Change>,
 }
 

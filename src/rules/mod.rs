@@ -15,7 +15,7 @@ pub mod spending;
 
 use std::{collections::HashMap, sync::Arc};
 
-use crate::model::{Entry, Labels, Session, Time};
+use crate::model::{Entry, Labels, Line, Session, Time};
 use approval::{Approval, Binding, State};
 use attempt::{Attempt, AttemptKey, End};
 use delegation::Delegation;
@@ -84,7 +84,9 @@ pub struct Rows {
 /// An update names the state that it expects, and an engine fails the transaction if it finds another.
 #[derive(Debug)]
 pub enum Change {
-    Log(Arc<Entry>),
+    Log(Box<Entry>),
+    /// Shared, so that they can be sent again after a failure.
+    LogLines(Arc<[Line]>),
     AddDelegation(Delegation),
     SetExposure {
         delegation_id: String,
@@ -133,8 +135,9 @@ pub enum Change {
 }
 
 impl Change {
-    pub fn log(entry: Entry, result: &str, now: Time) -> Self {
-        Self::Log(Arc::new(entry.concluded(result, now)))
+    pub fn log(mut entry: Entry, result: &str, now: Time) -> Self {
+        entry.conclude(result, now);
+        Self::Log(entry.into())
     }
 }
 

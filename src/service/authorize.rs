@@ -22,7 +22,7 @@ use crate::{
         Needs,
         approval::{self, Binding, Shown},
         attempt,
-        decision::{Decide, Decision, Permitted},
+        decision::{Decide, Decided, Decision, Permitted},
         idempotency::{self, RecordKey},
         limits,
         spending::Demand,
@@ -62,7 +62,8 @@ impl Service {
         let backend = self.backend(&bundle, caller)?;
         self.check_request(&call)?;
         let tool_id = format!("{}/{}", backend.name, call.tool);
-        let mut entry = self.entry(Event::Decision, caller);
+        // Boxed, as are the slow paths below: the request's future is copied whole, several times.
+        let mut entry = Box::new(self.entry(Event::Decision, caller));
         let decision_id = entry.id.clone();
 
         let mut arguments = None;
@@ -88,7 +89,8 @@ impl Service {
                     entry.name_parties(verified.grant());
                 }
                 describe_span(caller, &entry);
-                (self.answer_without_ledger(problem.into(), Entry { cause: cause.into(), ..entry }, 0).await?, None)
+                entry.cause = cause.into();
+                (self.answer_without_ledger(problem.into(), entry).await?, None)
             }
         };
 
@@ -134,17 +136,21 @@ impl Service {
         Ok(grant)
     }
 
-    /// Of the decisions that change nothing.
-    fn logs(&self, decision: &Decision) -> bool {
-        self.config.decision_log == DecisionLog::All || !matches!(decision, Decision::Allow(_))
-    }
-
-    async fn answer_without_ledger(&self, decision: Decision, entry: Entry, bytes: usize) -> Result<Decision, Problem> {
-        if self.logs(&decision) {
+    async fn answer_without_ledger(&self, decision: Decision, entry: Box<Entry>) -> Result<Decision, Problem> {
+        if self.config.decision_log == DecisionLog::All || !matches!(decision, Decision::Allow(_)) {
             let time = entry.time;
-            self.journal.record(decision.conclude(entry, time), bytes).await?;
+            self.journal.record(decision.conclude(entry, time)).await?;
         }
         Ok(decision)
+    }
+
+    async fn decide_in_ledger(&self, rule: Box<Decide>) -> Result<Decided, Problem> {
+        let (grant, assumed) = (Arc::clone(&rule.grant), rule.entry.exposure);
+        let decided = self.ledger.run(*rule).await?;
+        if decided.exposure != assumed {
+            self.exposures.insert(grant.delegation_id.clone(), decided.exposure);
+        }
+        Ok(decided)
     }
 
     /// `fresh` asks the ledger; otherwise the answer may be behind it.
@@ -152,7 +158,8 @@ impl Service {
         if let Some(known) = self.exposures.get(delegation_id).filter(|_| !fresh) {
             return Ok(known);
         }
-        let rows = self.ledger.read(Needs { delegation: Some(delegation_id.clone()), ..Needs::default() }).await?;
+        let rows =
+            Box::pin(self.ledger.read(Needs { delegation: Some(delegation_id.clone()), ..Needs::default() })).await?;
         let exposure = rows.delegation.map(|delegation| delegation.exposure).unwrap_or_default();
         self.exposures.insert(delegation_id.clone(), exposure);
         Ok(exposure)
@@ -195,7 +202,7 @@ impl<'a> Case<'a> {
         self.fingerprint.get_or_init(|| self.arguments.json().map(of_call).unwrap_or_default())
     }
 
-    fn described(&self, mut entry: Entry) -> Entry {
+    fn described(&self, mut entry: Box<Entry>) -> Box<Entry> {
         name_call(&mut entry, self.bundle, &self.tool_id, self.call);
         entry.name_parties(self.grant);
         entry.had_facts = !self.call.entities_json.trim().is_empty();
@@ -219,69 +226,86 @@ impl<'a> Case<'a> {
         entry
     }
 
-    async fn decide(&self, mut entry: Entry) -> Result<Decision, Problem> {
-        let (service, delegation_id) = (self.service, &self.grant.delegation_id);
+    async fn decide(&self, mut entry: Box<Entry>) -> Result<Decision, Problem> {
+        let service = self.service;
         let is_read = self.tool.is_some_and(|tool| tool.risk == Risk::Read);
         let uses_exposure = self.tool.is_some_and(|tool| self.bundle.depends_on_exposure(tool));
         // A read may never reach the transaction in which the exposure would be checked.
-        entry.exposure = service.exposure(delegation_id, uses_exposure && is_read).await?;
+        entry.exposure = service.exposure(&self.grant.delegation_id, uses_exposure && is_read).await?;
         let fresh_attempt_id = if is_read { String::new() } else { new_id(entry.time) };
         let key = if is_read { None } else { self.record_key(&fresh_attempt_id) };
 
         // Exposure can grow three times, so this ends.
         loop {
-            let verdict = self.verdict(key.as_ref(), &mut entry);
-            let is_stateless = match &verdict {
-                Ok(Permitted { tool, demand: Ok(demand), approval: None }) => {
-                    is_read && demand.0.is_empty() && entry.exposure.covers(tool.labels)
-                }
-                Ok(Permitted { demand, .. }) => is_read && demand.is_err(),
-                // Without a key and a fingerprint there is no record to look for.
-                Err(_) => key.is_none() || self.fingerprint().is_empty(),
-            };
-            let is_allowed = verdict.as_ref().is_ok_and(|permitted| permitted.demand.is_ok());
-            if is_stateless && is_allowed && service.shadow.is_none() && !service.logs(&Decision::Allow(None)) {
+            let verdict = self.verdict(key.as_ref(), &mut entry).map(Box::new);
+            let stateless = self.stateless_decision(&verdict, key.is_some(), entry.exposure);
+            let is_watched = service.shadow.is_some() || service.config.decision_log == DecisionLog::All;
+            if let (Some(Decision::Allow(None)), false) = (&stateless, is_watched) {
                 return Ok(Decision::Allow(None));
             }
             entry = self.described(entry);
-            let sample = service.shadow.as_ref().map(|shadow| (shadow, self.sample(&entry)));
-            let decision = if is_stateless {
-                let decision = verdict
-                    .and_then(|permitted| permitted.demand)
-                    .map_or_else(Decision::Deny, |_| Decision::Allow(None));
-                let bytes = self.call.token.len()
-                    + entry.arguments.as_ref().map_or(0, |_| PARSED_GROWTH * self.call.arguments_json.len());
-                service.answer_without_ledger(decision, entry, bytes).await?
-            } else {
-                let (retry, assumed) = (uses_exposure.then(|| entry.clone()), entry.exposure);
-                let rule = Decide {
-                    grant: Arc::clone(self.grant),
-                    key: key.clone(),
-                    fingerprint: entry.fingerprint.clone(),
-                    chosen_attempt_id: Some(self.call.attempt_id.clone()).filter(|id| !id.is_empty()),
-                    fresh_attempt_id: fresh_attempt_id.clone(),
-                    verdict,
-                    assumed_exposure: uses_exposure.then_some(assumed),
-                    max_unsettled: service.config.limits.unsettled,
-                    entry,
-                };
-                let decided = service.ledger.run(rule).await?;
-                if decided.exposure != assumed {
-                    service.exposures.insert(delegation_id.clone(), decided.exposure);
+            let sample = service.shadow.as_ref().map(|shadow| (shadow, Box::new(self.sample(&entry))));
+            let decision = match stateless {
+                Some(decision) => service.answer_without_ledger(decision, entry).await?,
+                None => {
+                    let retry = uses_exposure.then(|| entry.clone());
+                    let rule = self.rule(verdict, key.clone(), fresh_attempt_id.clone(), uses_exposure, entry);
+                    let Decided { decision, exposure } = Box::pin(service.decide_in_ledger(rule)).await?;
+                    let Some(decision) = decision else {
+                        entry = retry.ok_or_else(Problem::unavailable)?;
+                        entry.exposure = exposure;
+                        continue;
+                    };
+                    decision
                 }
-                let Some(decision) = decided.decision else {
-                    entry = Entry { exposure: decided.exposure, ..retry.ok_or_else(Problem::unavailable)? };
-                    continue;
-                };
-                decision
             };
             // No bundle decides a retry that its record answers.
             let is_judged = matches!(decision, Decision::Allow(_) | Decision::Deny(_) | Decision::ApprovalRequired(_));
             if let Some((shadow, sample)) = sample.filter(|_| is_judged) {
-                shadow.offer(sample, &service.metrics);
+                shadow.offer(*sample, &service.metrics);
             }
             return Ok(decision);
         }
+    }
+
+    /// `None` where the ledger has a say.
+    fn stateless_decision(
+        &self,
+        verdict: &Result<Box<Permitted>, Problem>,
+        has_key: bool,
+        exposure: Labels,
+    ) -> Option<Decision> {
+        match verdict.as_deref() {
+            Ok(permitted) if permitted.tool.risk != Risk::Read => None,
+            Ok(Permitted { demand: Err(problem), .. }) => Some(problem.clone().into()),
+            Ok(Permitted { tool, demand: Ok(demand), approval }) => {
+                let changes_nothing = approval.is_none() && demand.0.is_empty() && exposure.covers(tool.labels);
+                changes_nothing.then_some(Decision::Allow(None))
+            }
+            // Without a key and a fingerprint there is no record to look for.
+            Err(problem) => (!has_key || self.fingerprint().is_empty()).then(|| problem.clone().into()),
+        }
+    }
+
+    fn rule(
+        &self,
+        verdict: Result<Box<Permitted>, Problem>,
+        key: Option<RecordKey>,
+        fresh_attempt_id: String,
+        uses_exposure: bool,
+        entry: Box<Entry>,
+    ) -> Box<Decide> {
+        Box::new(Decide {
+            grant: Arc::clone(self.grant),
+            key,
+            fingerprint: entry.fingerprint.clone(),
+            chosen_attempt_id: Some(self.call.attempt_id.clone()).filter(|id| !id.is_empty()),
+            fresh_attempt_id,
+            verdict: verdict.map(|permitted| *permitted),
+            assumed_exposure: uses_exposure.then_some(entry.exposure),
+            max_unsettled: self.service.config.limits.unsettled,
+            entry,
+        })
     }
 
     fn effective_arguments(&self) -> Option<Json> {

@@ -6,21 +6,21 @@ use std::{sync::Arc, time::Duration};
 use tokio::sync::{OwnedSemaphorePermit, Semaphore, mpsc, oneshot};
 
 use crate::{
-    ledger::Ledger,
-    model::{Entry, Problem},
+    ledger::{self, Ledger},
+    model::{Entry, Line, Problem},
     rules::Change,
     telemetry::Metrics,
 };
 
 /// The queue's size, in units of about what a small entry takes.
 const CAPACITY: u32 = 8192;
-const UNIT_BYTES: usize = 2048;
-const ENTRIES_PER_BATCH: usize = 1024;
+const UNIT_BYTES: usize = 1024;
+const ENTRIES_PER_BATCH: usize = 2048;
 const LINGER: Duration = Duration::from_millis(20);
 const RETRY: Duration = Duration::from_millis(250);
 
 enum Item {
-    Entry(Arc<Entry>, OwnedSemaphorePermit),
+    Entry(Line, OwnedSemaphorePermit),
     Flush(oneshot::Sender<()>),
 }
 
@@ -40,19 +40,20 @@ impl Journal {
         (Self { queue, room: Arc::new(Semaphore::new(CAPACITY as usize)), patience, metrics }, writer)
     }
 
-    /// `bytes` is the size of the request that the entry may quote from. A call that cannot be logged is not answered.
-    pub async fn record(&self, entry: Entry, bytes: usize) -> Result<(), Problem> {
-        let units = (1 + bytes / UNIT_BYTES).min(CAPACITY as usize) as u32;
+    /// A call that cannot be logged is not answered.
+    pub async fn record(&self, entry: Box<Entry>) -> Result<(), Problem> {
+        let line = Line::of(&entry).map_err(ledger::Error::from)?;
+        drop(entry);
+        let units = (1 + line.json().len() / UNIT_BYTES).min(CAPACITY as usize) as u32;
         let permit = match Arc::clone(&self.room).try_acquire_many_owned(units) {
             Ok(permit) => permit,
             Err(_) => {
-                let waited =
-                    tokio::time::timeout(self.patience, Arc::clone(&self.room).acquire_many_owned(units)).await;
-                waited.ok().and_then(Result::ok).ok_or_else(Problem::unavailable)?
+                let waited = tokio::time::timeout(self.patience, Arc::clone(&self.room).acquire_many_owned(units));
+                Box::pin(waited).await.ok().and_then(Result::ok).ok_or_else(Problem::unavailable)?
             }
         };
         self.metrics.queued_entries.inc();
-        self.queue.send(Item::Entry(Arc::new(entry), permit)).map_err(|_| Problem::unavailable())
+        self.queue.send(Item::Entry(line, permit)).map_err(|_| Problem::unavailable())
     }
 
     /// Waits until all that was recorded so far is on disk. False if that took too long.
@@ -77,8 +78,9 @@ async fn write(mut items: mpsc::UnboundedReceiver<Item>, ledger: Ledger, metrics
                 Item::Flush(waiter) => waiters.push(waiter),
             }
         }
+        let entries: Arc<[Line]> = entries.into();
         while !entries.is_empty()
-            && let Err(error) = ledger.run_patiently(entries.iter().cloned().map(Change::Log).collect::<Vec<_>>()).await
+            && let Err(error) = ledger.run_patiently(vec![Change::LogLines(Arc::clone(&entries))]).await
         {
             tracing::error!(cause = %error, entries = entries.len(), "the decision log cannot be written; trying again");
             tokio::time::sleep(RETRY).await;

@@ -10,6 +10,8 @@ use crate::{
 };
 
 const CALLS_SHOWN: usize = 5;
+/// A busy log must not keep anyone from the button that revokes.
+const PATIENCE_FOR_CALLS: std::time::Duration = std::time::Duration::from_secs(2);
 /// How many delegations one page looks through for those that are not revoked.
 const DELEGATIONS_PER_SCAN: usize = 500;
 
@@ -18,8 +20,8 @@ pub struct Task {
     pub delegation: Delegation,
     /// Its own totals, and then its agent's budgets, each with what is spent.
     pub spending: Vec<(Gauge, BigDecimal)>,
-    /// Newest first.
-    pub calls: Vec<LoggedCall>,
+    /// Newest first. `None` where the log did not answer in time.
+    pub calls: Option<Vec<LoggedCall>>,
     /// Set where it may have made calls before this time that were not looked for.
     pub horizon: Option<Time>,
 }
@@ -40,15 +42,20 @@ impl Service {
         let meters = gauges.iter().flatten().flat_map(|gauge| gauge.meters.clone()).collect();
         let meters = self.ledger.read(Needs { meters, ..Needs::default() }).await?.meters;
 
-        self.journal.flush().await;
         let ids = delegations.iter().map(|it| it.id.clone()).collect();
-        let latest = self.ledger.query(|engine| engine.latest_calls(ids, since, CALLS_SHOWN)).await?;
+        let latest = tokio::time::timeout(PATIENCE_FOR_CALLS, async {
+            self.journal.flush().await;
+            self.ledger.query(|engine| engine.latest_calls(ids, since, CALLS_SHOWN)).await.map_err(Problem::from)
+        });
+        let latest = latest.await.ok().and_then(Result::ok);
 
         let now = self.clock.now();
         let task = |(delegation, gauges): (Delegation, Vec<Gauge>)| {
-            let calls: Vec<_> = latest.calls.iter().filter(|it| it.delegation_id == delegation.id).cloned().collect();
+            let is_own = |call: &&LoggedCall| call.delegation_id == delegation.id;
+            let calls: Option<Vec<_>> = latest.as_ref().map(|it| it.calls.iter().filter(is_own).cloned().collect());
             let spent: Vec<_> = gauges.iter().map(|gauge| gauge.spent(&meters, now)).collect();
-            let horizon = latest.horizon.filter(|horizon| calls.len() < CALLS_SHOWN && delegation.created <= *horizon);
+            let has_room = calls.as_ref().is_some_and(|calls| calls.len() < CALLS_SHOWN);
+            let horizon = latest.as_ref().and_then(|it| it.horizon).filter(|it| has_room && delegation.created <= *it);
             Task { spending: gauges.into_iter().zip(spent).collect(), calls, horizon, delegation }
         };
         Ok((delegations.into_iter().zip(gauges).map(task).collect(), next))

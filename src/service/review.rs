@@ -1,5 +1,7 @@
 //! An approval with all that a person needs to decide it.
 
+use std::collections::{BTreeMap, BTreeSet};
+
 use super::{Caller, Service};
 use crate::{
     json::Json,
@@ -12,8 +14,10 @@ pub struct Review {
     pub approval: Approval,
     /// Empty once the arguments are erased.
     pub summary: Vec<Piece>,
-    /// The arguments that were left out, and that the tool will fill in.
-    pub defaults: Vec<(String, Json)>,
+    /// The arguments that the schema's defaults add, or add to, as the tool will get them.
+    pub completed: BTreeMap<String, Json>,
+    /// The arguments whose names are the schema's. The model chose any other.
+    pub declared: BTreeSet<String>,
     pub reasons: Vec<Reason>,
 }
 
@@ -60,7 +64,7 @@ impl Service {
             }
         };
         let reasons = approval.about.reasons.iter().map(reason).collect();
-        let (mut summary, mut defaults) = (Vec::new(), Vec::new());
+        let (mut summary, mut completed, mut declared) = (Vec::new(), BTreeMap::new(), BTreeSet::new());
         if let Some(shown) = &approval.shown {
             // Unless the bundle can still say which words are its own, all of them count as the model's.
             summary = vec![Piece::Given(shown.summary.clone())];
@@ -70,10 +74,15 @@ impl Service {
                 if tool.summarize(&arguments) == shown.summary {
                     summary = tool.summary_pieces(&arguments);
                 }
-                defaults =
-                    tool.defaults.clone().into_iter().filter(|(name, _)| arguments.get(name).is_none()).collect();
+                if let Some(record) = bundle.arguments(&tool.id)
+                    && let Json::Object(members) = record.with_defaults(arguments.clone())
+                {
+                    declared = members.keys().filter(|name| record.declares(name)).cloned().collect();
+                    completed =
+                        members.into_iter().filter(|(name, value)| arguments.get(name) != Some(value)).collect();
+                }
             }
         }
-        Review { approval, summary, defaults, reasons }
+        Review { approval, summary, completed, declared, reasons }
     }
 }

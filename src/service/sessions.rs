@@ -5,6 +5,7 @@
 
 use aws_lc_rs::{constant_time, hmac};
 use base64::{Engine, prelude::BASE64_URL_SAFE_NO_PAD as BASE64};
+use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 use serde::{Deserialize, Serialize};
 use url::Url;
 
@@ -12,10 +13,12 @@ use super::{Service, callers::Usage};
 use crate::{
     clock::{new_id, new_secret},
     identity::{Challenge, Fault, Refusal, SignIn},
-    model::{Kind, Problem, SecretHashes, Session},
+    model::{Kind, Problem, SecretHashes, Session, text::quote},
     rules::{Change, Needs, revocation::Target},
 };
 
+/// The issuer's name follows. With one address for all, an issuer could have another's code sent to it (RFC 9700
+/// section 4.4.2.2).
 pub const CALLBACK_PATH: &str = "/sign-in/callback";
 
 /// What a browser sets out with. It travels in `state`.
@@ -28,6 +31,8 @@ pub struct Departure {
 
 /// What a browser brings back.
 pub struct Callback<'a> {
+    /// The issuer whose address it came back to.
+    pub issuer: &'a str,
     pub state: &'a str,
     pub code: &'a str,
     pub iss: Option<&'a str>,
@@ -55,8 +60,8 @@ impl Service {
         afresh: bool,
     ) -> Result<Url, Problem> {
         let state = departure.to_state(browser_secret, &new_id(self.clock.now()));
-        let url = self.sign_in_at(&departure.issuer)?.authorization_url(self.challenge(&state, browser_secret), afresh);
-        url.await.map_err(refuse)
+        let challenge = self.challenge(&departure.issuer, &state, browser_secret);
+        self.sign_in_at(&departure.issuer)?.authorization_url(challenge, afresh).await.map_err(refuse)
     }
 
     /// Returns the secret for the session's cookie.
@@ -67,8 +72,12 @@ impl Service {
         browser_secret: &str,
     ) -> Result<(String, Session), Problem> {
         let (issuer, now) = (&departure.issuer, self.clock.now());
+        if callback.issuer != issuer {
+            let cause = format!("it set out for {} and came back from {}", quote(issuer), quote(callback.issuer));
+            return Err(refuse(Refusal::invalid("is from another issuer", cause)));
+        }
         let expires = now + self.sign_in_at(issuer)?.settings.session_ttl;
-        let challenge = self.challenge(callback.state, browser_secret);
+        let challenge = self.challenge(issuer, callback.state, browser_secret);
         let token = self.issuers.redeem(issuer, (callback.code, callback.iss), challenge, now).await.map_err(refuse)?;
         let user = self.as_approver(&self.bundle.get(), &token).map_err(refuse)?;
         let name = token.display_name().unwrap_or(&user.id).to_owned();
@@ -101,12 +110,13 @@ impl Service {
         found.ok_or_else(|| Kind::NotFound.because("There is no such way to sign in."))
     }
 
-    fn challenge(&self, state: &str, browser_secret: &str) -> Challenge {
+    fn challenge(&self, issuer: &str, state: &str, browser_secret: &str) -> Challenge {
+        const ESCAPED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'_').remove(b'.');
         Challenge {
             state: state.to_owned(),
             nonce: derive(browser_secret, "nonce", state),
             verifier: derive(browser_secret, "verifier", state),
-            redirect_url: self.config.link(CALLBACK_PATH),
+            redirect_url: self.config.link(&format!("{CALLBACK_PATH}/{}", utf8_percent_encode(issuer, ESCAPED))),
         }
     }
 }

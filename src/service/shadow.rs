@@ -94,12 +94,11 @@ impl Samples {
     pub async fn compare(mut self, service: Arc<Service>) {
         let Some(shadow) = &service.shadow else { return };
         while let Some((sample, _room)) = self.0.recv().await {
-            let bytes = sample.bytes;
             let Some(entry) = shadow.difference(sample, service.config.limits.json_depth) else {
                 service.metrics.shadow("same");
                 continue;
             };
-            let logged = service.journal.record(entry, bytes).await;
+            let logged = service.journal.record(entry.into()).await;
             service.metrics.shadow(if logged.is_ok() { "different" } else { "skipped" });
         }
     }

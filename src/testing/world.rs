@@ -46,7 +46,7 @@ pub async fn on_postgres(url: &str, sql: &str) {
 }
 
 /// The URL of a schema of its own.
-async fn empty_postgres() -> String {
+pub async fn empty_postgres() -> String {
     let url = std::env::var("PERPRO_TEST_POSTGRES").expect("PERPRO_TEST_POSTGRES names a PostgreSQL server");
     let schema = format!("test_{}", crate::clock::new_id(Default::default()));
     on_postgres(&url, &format!("CREATE SCHEMA {schema}")).await;

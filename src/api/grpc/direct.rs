@@ -45,7 +45,7 @@ impl Direct {
         match self {
             Self::Authorize(message) => encode(Visit::begin(service, AUTHORIZE, headers).authorize(message).await),
             Self::CompleteAttempt(message) => {
-                encode(Visit::begin(service, COMPLETE_ATTEMPT, headers).complete_attempt(message).await)
+                encode(Box::pin(Visit::begin(service, COMPLETE_ATTEMPT, headers).complete_attempt(message)).await)
             }
         }
     }

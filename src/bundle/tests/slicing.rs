@@ -9,7 +9,7 @@ use serde_json::{Value, json};
 use super::*;
 use crate::{model::Label, testing::Dice};
 
-const TYPES: &str = "entity Folder in [Folder] { owner: User, locked?: Bool } tags Folder;
+const TYPES: &str = "entity Folder in [Folder, User] { owner: User, locked?: Bool } tags Folder;
                      entity Doc in [Folder] { owner: User, home: Folder, meta: { next: Doc }, viewers: Set<Group> };";
 const TOOL: &str = r#"
 scope = "s"
@@ -75,6 +75,8 @@ const CONDITIONS: &[&str] = &[
     r#"context.user == User::"u1""#,
     r#"context.user.id == "u1""#,
     "context has user.id",
+    r#"resource in Group::"g3""#,
+    r#"resource.owner.hasTag("dept") && resource.owner.getTag("dept") == "x""#,
     r#"principal.id == "bot""#,
     r#"context.input.doc == "d1""#,
 ];
@@ -105,11 +107,14 @@ fn entities(dice: &mut Dice) -> Vec<Value> {
         all.push(
             json!({ "uid": uid("Group", format!("g{index}")), "attrs": {}, "parents": some(dice, "Group", index + 1) }),
         );
-        all.push(json!({ "uid": uid("User", format!("u{index}")), "attrs": { "id": format!("u{index}") }, "parents": some(dice, "Group", 0) }));
+        // Only a user without `attrs` is read past Cedar's parser.
+        let attrs = dice.pick(&[json!({}), json!({ "id": format!("u{index}") })]);
+        let tags = dice.pick(&[json!({}), json!({ "dept": "x" }), json!({ "dept": "y" })]);
+        all.push(json!({ "uid": uid("User", format!("u{index}")), "attrs": attrs, "tags": tags, "parents": some(dice, "Group", 0) }));
         let locked = dice.pick(&[json!({}), json!({ "locked": true }), json!({ "locked": false })]);
         let attrs = crate::testing::merged(json!({ "owner": one(dice, "User") }), &locked);
         let tags = if dice.below(2) == 0 { json!({}) } else { json!({ "link": one(dice, "Folder") }) };
-        all.push(json!({ "uid": uid("Folder", format!("f{index}")), "attrs": attrs, "tags": tags, "parents": some(dice, "Folder", index + 1) }));
+        all.push(json!({ "uid": uid("Folder", format!("f{index}")), "attrs": attrs, "tags": tags, "parents": ([some(dice, "Folder", index + 1), some(dice, "User", 3)].concat()) }));
         let attrs = json!({ "owner": one(dice, "User"), "home": one(dice, "Folder"), "meta": { "next": one(dice, "Doc") }, "viewers": some(dice, "Group", 0) });
         all.push(json!({ "uid": uid("Doc", format!("d{index}")), "attrs": attrs, "parents": some(dice, "Folder", 0) }));
     }
@@ -188,7 +193,10 @@ fn sliced_and_whole_evaluation_agree() {
             let mut everything: Vec<Value> = stored.iter().chain(&sent).cloned().collect();
             let own = everything.iter_mut().find(|entity| entity["uid"]["id"] == user.id.as_str()).unwrap();
             own["parents"].as_array_mut().unwrap().extend(user.groups.iter().map(|group| uid("Group", group)));
-            own["tags"] = json!(user.tags);
+            own["tags"] = crate::testing::merged(own["tags"].take(), &json!(user.tags));
+            for user in everything.iter_mut().filter(|entity| entity["uid"]["type"] == "User") {
+                user["attrs"]["id"] = user["uid"]["id"].clone();
+            }
             everything.push(
                 json!({ "uid": uid("Agent", "bot"), "attrs": { "id": "bot" }, "parents": [uid("AgentGroup", "all")] }),
             );

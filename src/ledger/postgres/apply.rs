@@ -11,8 +11,8 @@ use super::{
     sql::{facets, name, send},
 };
 use crate::{
-    ledger::{expect_one_row, query::facets_of, stored},
-    model::Entry,
+    ledger::{expect_one_row, stored},
+    model::Line,
     rules::{Change, attempt::End, revocation::Target},
 };
 
@@ -65,16 +65,23 @@ pub async fn commit(db: &Object, changes: &[Change]) -> Result<()> {
 
 /// A batch that is sent again after a commit in doubt adds nothing twice.
 fn log(changes: &[Change]) -> Result<Option<Write<'_>>> {
-    let entries =
-        changes.iter().filter_map(|change| if let Change::Log(entry) = change { Some(&**entry) } else { None });
-    let entries: Vec<&Entry> = entries.collect();
-    if entries.is_empty() {
+    let (mut ids, mut times, mut searchable, mut bodies) = (Vec::new(), Vec::new(), Vec::new(), Vec::new());
+    let mut add = |line: &Line| {
+        ids.push(name(line.id()));
+        times.push(line.time.0);
+        searchable.push(facets(line.facets()).concat());
+        bodies.push(line.json().to_owned());
+    };
+    for change in changes {
+        match change {
+            Change::Log(entry) => add(&Line::of(entry)?),
+            Change::LogLines(lines) => lines.iter().for_each(&mut add),
+            _ => {}
+        }
+    }
+    if ids.is_empty() {
         return Ok(None);
     }
-    let ids: Vec<_> = entries.iter().map(|entry| name(&entry.id)).collect();
-    let times: Vec<_> = entries.iter().map(|entry| entry.time.0).collect();
-    let searchable: Vec<_> = entries.iter().map(|entry| facets(facets_of(entry)).concat()).collect();
-    let bodies = entries.iter().map(json).collect::<serde_json::Result<Vec<_>>>()?;
     let sql = "INSERT INTO perpro_log (id, at, facets, body)
                SELECT * FROM unnest($1::BYTEA[], $2::BIGINT[], $3::BYTEA[], $4::TEXT[]) ON CONFLICT (id) DO NOTHING";
     Ok(Some(statement!(sql, ids, times, searchable, bodies)))
@@ -82,7 +89,7 @@ fn log(changes: &[Change]) -> Result<Option<Write<'_>>> {
 
 fn change(change: &Change) -> Result<Option<Write<'_>>> {
     Ok(Some(match change {
-        Change::Log(_) => return Ok(None),
+        Change::Log(_) | Change::LogLines(_) => return Ok(None),
         Change::AddDelegation(it) => {
             let sql = "INSERT INTO perpro_delegations (id, owner, agent, ends, exposure, body) VALUES ($1, $2, $3, $4, $5, $6)";
             statement!(sql, name(&it.id), name(&it.user), name(&it.agent), it.ends.0, json(&it.exposure)?, json(it)?)

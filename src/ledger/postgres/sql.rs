@@ -59,7 +59,7 @@ pub fn hash(kind: &str, name: &[u8]) -> [u8; 16] {
 }
 
 /// What the log is searched by: each value that is set, with its kind.
-pub fn facets<'a>(values: impl IntoIterator<Item = (&'a str, &'a str)>) -> Vec<Vec<u8>> {
+pub fn facets<'a>(values: impl IntoIterator<Item = (&'static str, &'a str)>) -> Vec<Vec<u8>> {
     values
         .into_iter()
         .filter(|(_, value)| !value.is_empty())

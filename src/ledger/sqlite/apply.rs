@@ -1,20 +1,21 @@
 //! Writing a rule's changes, and sweeping away what has expired.
 
+use std::sync::LazyLock;
+
 use rusqlite::{Connection, Params, params};
 use serde_json::to_string as json;
 
 use super::{Result, Retention};
 use crate::{
     ledger::{ROWS_PER_SWEEP, expect_one_row, stored},
-    model::Time,
+    model::{Line, Time},
     rules::{Change, attempt::End, revocation::Target},
 };
 
 pub fn change(db: &Connection, change: &Change) -> Result<()> {
     match change {
-        Change::Log(entry) => {
-            write(db, "INSERT INTO log (id, at, body) VALUES (?, ?, ?)", params![entry.id, entry.time.0, json(entry)?])
-        }
+        Change::Log(entry) => log(db, &[Line::of(entry)?]),
+        Change::LogLines(lines) => log(db, lines),
         Change::AddDelegation(it) => write(
             db,
             "INSERT INTO delegations (id, user, agent, ends, exposure, body) VALUES (?, ?, ?, ?, ?, ?)",
@@ -113,6 +114,24 @@ pub fn change(db: &Connection, change: &Change) -> Result<()> {
         ),
         Change::DeleteSession(hash) => write_any(db, "DELETE FROM sessions WHERE hash = ?", [hash]).map(drop),
     }
+}
+
+fn log(db: &Connection, lines: &[Line]) -> Result<()> {
+    /// A statement costs more than a row, since each reads and writes the table's sequence.
+    const ROWS: usize = 32;
+    const INSERT: &str = "INSERT INTO log (id, at, body) VALUES (?, ?, ?)";
+    static INSERT_MANY: LazyLock<String> = LazyLock::new(|| format!("{INSERT}{}", ", (?, ?, ?)".repeat(ROWS - 1)));
+    let (batches, rest) = lines.as_chunks::<ROWS>();
+    for batch in batches {
+        let mut statement = db.prepare_cached(&INSERT_MANY)?;
+        for (first, line) in (1_usize..).step_by(3).zip(batch) {
+            statement.raw_bind_parameter(first, line.id())?;
+            statement.raw_bind_parameter(first + 1, line.time.0)?;
+            statement.raw_bind_parameter(first + 2, line.json())?;
+        }
+        statement.raw_execute()?;
+    }
+    rest.iter().try_for_each(|line| write(db, INSERT, params![line.id(), line.time.0, line.json()]))
 }
 
 pub fn may_erase(change: &Change) -> bool {

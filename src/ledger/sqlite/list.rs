@@ -1,5 +1,7 @@
 //! Listings, a page at a time.
 
+use std::collections::HashMap;
+
 use rusqlite::{Connection, Row, params, params_from_iter, types::Value};
 
 use super::{
@@ -8,7 +10,7 @@ use super::{
 };
 use crate::{
     ledger::query::LOG_STRETCH,
-    model::Time,
+    model::{Event, Time},
     rules::{approval::Approval, delegation::Delegation, idempotency::Record, revocation::Revocation},
 };
 
@@ -77,16 +79,40 @@ pub fn log_tail(db: &Connection, filter: &LogFilter, count: usize) -> Result<i64
 }
 
 pub fn latest_calls(db: &Connection, delegation_ids: &[String], since: Time, each: usize) -> Result<LatestCalls> {
+    /// Entries can hold long arguments, so their number alone does not bound the search.
+    const MAX_BYTES: usize = 256 << 20;
+    #[derive(serde::Deserialize)]
+    struct Whose {
+        event: Event,
+        #[serde(default)]
+        delegation_id: String,
+    }
+
     let after = log_bounds(db)?.1 - LOG_STRETCH;
-    let sql = "SELECT body FROM log WHERE position IN (SELECT position FROM (
-                   SELECT position, row_number() OVER (PARTITION BY body ->> 'delegation_id' ORDER BY position DESC) AS place
-                   FROM log WHERE position > ? AND at >= ? AND body ->> 'event' = 'decision'
-                   AND body ->> 'delegation_id' IN (SELECT value FROM json_each(?))
-               ) WHERE place <= ?) ORDER BY position DESC";
-    let ids = serde_json::to_string(delegation_ids)?;
-    let calls = all(db, sql, params![after, since.0, ids, each as i64], |row| load::json(row, 0))?;
     let sql = "SELECT at FROM log WHERE position <= ? ORDER BY position DESC LIMIT 1";
-    Ok(LatestCalls { calls, horizon: one(db, sql, [after], |row| Ok(Time(row.get(0)?)))? })
+    let mut latest = LatestCalls { calls: Vec::new(), horizon: one(db, sql, [after], |row| Ok(Time(row.get(0)?)))? };
+    let mut wanted: HashMap<&String, usize> = delegation_ids.iter().map(|id| (id, each)).collect();
+    let mut statement =
+        db.prepare_cached("SELECT at, body FROM log WHERE position > ? AND at >= ? ORDER BY position DESC")?;
+    let (mut rows, mut bytes) = (statement.query([after, since.0])?, 0);
+    while wanted.values().any(|missing| *missing > 0)
+        && let Some(row) = rows.next()?
+    {
+        let body: String = row.get(1)?;
+        bytes += body.len();
+        if bytes > MAX_BYTES {
+            latest.horizon = Some(Time(row.get(0)?));
+            break;
+        }
+        let Whose { event, delegation_id } = serde_json::from_str(&body)?;
+        if let Some(missing) =
+            wanted.get_mut(&delegation_id).filter(|missing| **missing > 0 && event == Event::Decision)
+        {
+            *missing -= 1;
+            latest.calls.push(serde_json::from_str(&body)?);
+        }
+    }
+    Ok(latest)
 }
 
 fn log_bounds(db: &Connection) -> Result<(i64, i64)> {

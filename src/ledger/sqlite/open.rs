@@ -6,7 +6,7 @@ use std::{
     time::Duration,
 };
 
-use rusqlite::{Connection, OpenFlags, TransactionBehavior};
+use rusqlite::{Connection, OpenFlags, TransactionBehavior, config::DbConfig};
 
 use super::{Error, Result};
 use crate::{files::private, ledger::check_format};
@@ -44,6 +44,8 @@ pub fn for_writing(path: &Path) -> Result<(Connection, File)> {
          PRAGMA fullfsync = ON;
          PRAGMA secure_delete = ON;
          PRAGMA cache_size = -16000;
+         PRAGMA temp_store = MEMORY;
+         PRAGMA wal_autocheckpoint = 8000;
          PRAGMA journal_size_limit = 67108864;",
     )?;
     for (done, migration) in (1..).zip(MIGRATIONS).skip(format) {
@@ -64,6 +66,8 @@ fn connect(path: &Path, access: OpenFlags) -> Result<Connection> {
     let db = Connection::open_with_flags(path, access | OpenFlags::SQLITE_OPEN_NO_MUTEX)?;
     db.busy_timeout(BUSY_TIMEOUT)?;
     db.set_prepared_statement_cache_capacity(64);
+    // Otherwise a statement with a `LIMIT ?` is compiled again each time that it is bound.
+    db.set_db_config(DbConfig::SQLITE_DBCONFIG_ENABLE_QPSG, true)?;
     Ok(db)
 }
 

@@ -229,10 +229,8 @@ async fn a_full_log_queue_slows_callers_and_drops_nothing() {
     let (journal, writer) =
         Journal::new(service.ledger.clone(), Arc::clone(&service.metrics), std::time::Duration::from_secs(60));
     let record = |id: &str| {
-        journal.record(
-            Entry { id: id.into(), tool: "queued".into(), time: w.service().clock.now(), ..Entry::default() },
-            9 << 20,
-        )
+        let (time, cause) = (w.service().clock.now(), "x".repeat(9 << 20));
+        journal.record(Entry { id: id.into(), time, cause, ..Entry::default() }.into())
     };
     record("first").await.unwrap();
     let mut second = std::pin::pin!(record("second"));
@@ -240,7 +238,9 @@ async fn a_full_log_queue_slows_callers_and_drops_nothing() {
     tokio::spawn(writer);
     second.await.unwrap();
     assert!(journal.flush().await);
-    assert_eq!(w.log(LogFilter { tool: "queued".into(), ..LogFilter::default() }).await.len(), 2);
+    for id in ["first", "second"] {
+        assert_eq!(w.log(LogFilter { id: id.into(), ..LogFilter::default() }).await.len(), 1);
+    }
 }
 
 on_each_engine!(

@@ -37,7 +37,7 @@ impl History {
         match dice.below(40) {
             0..4 => return self.delegate().await,
             4..7 => w.clock.advance(dice.pick(&["1ms", "5m", "10m", "899999ms"])),
-            7 => w.revoke(Target::Token, &one.orders).await,
+            7 => return outcome(&w.service().revoke_any(&admin, Revocable(Target::Token, one.orders)).await),
             8 => w.revoke(Target::Delegation, &one.delegation_id).await,
             9 => {
                 let (target, name) = dice.pick(&[(Target::User, "bob"), (Target::Agent, "support-bot")]);

@@ -10,6 +10,7 @@ on_each_engine!(
     a_task_shows_what_it_and_its_sub_agents_spent_and_called,
     users_see_and_revoke_only_their_own_live_tasks,
     calls_beyond_the_searched_stretch_are_not_taken_for_none,
+    a_task_is_listed_even_if_the_log_cannot_be_read,
 );
 
 fn signed_in(id: &str) -> Caller {
@@ -19,6 +20,13 @@ fn signed_in(id: &str) -> Caller {
 }
 
 impl World {
+    async fn alter_ledger(&self, sql: &str) {
+        match self.environment.get("PERPRO_LEDGER") {
+            Some(url) => on_postgres(url, sql).await,
+            None => rusqlite::Connection::open(self.dir.path().join("perpro.db")).unwrap().execute_batch(sql).unwrap(),
+        }
+    }
+
     async fn tasks(&self, user: &str) -> Vec<Task> {
         self.service().own_tasks(&signed_in(user), FIRST_PAGE).await.unwrap().0
     }
@@ -41,7 +49,9 @@ async fn a_task_shows_what_it_and_its_sub_agents_spent_and_called(engine: Engine
         task.spending.iter().map(|(gauge, spent)| format!("{}/{}", plain(spent), plain(&gauge.max))).collect()
     };
     assert_eq!(spending(&tasks[0]), ["120/1000", "2/3", "127/100000", "3/500"]);
-    let calls = |task: &Task| -> Vec<_> { task.calls.iter().map(|it| format!("{} {}", it.tool, it.result)).collect() };
+    let calls = |task: &Task| -> Vec<_> {
+        task.calls.iter().flatten().map(|it| format!("{} {}", it.tool, it.result)).collect()
+    };
     assert_eq!(calls(&tasks[0]), [&["orders/get_order deny"; 4][..], &["orders/refund_order allow"]].concat());
     assert_eq!(calls(&tasks[1]), ["orders/refund_order allow"]);
     assert!(tasks.iter().all(|task| task.horizon.is_none()));
@@ -77,17 +87,21 @@ async fn calls_beyond_the_searched_stretch_are_not_taken_for_none(engine: Engine
     let w = World::new(engine).await;
     w.answer(&read(&w.token("orders").await)).await;
     w.service().journal.flush().await;
-    match engine {
-        Engine::Sqlite => {
-            let ledger = rusqlite::Connection::open(w.dir.path().join("perpro.db")).unwrap();
-            ledger.execute_batch("UPDATE sqlite_sequence SET seq = 1000000 WHERE name = 'log'").unwrap();
-        }
-        Engine::Postgres => {
-            on_postgres(&w.environment["PERPRO_LEDGER"], "ALTER TABLE perpro_log ALTER position RESTART 1000000").await;
-        }
-    }
+    let skip = match engine {
+        Engine::Sqlite => "UPDATE sqlite_sequence SET seq = 1000000 WHERE name = 'log'",
+        Engine::Postgres => "ALTER TABLE perpro_log ALTER position RESTART 1000000",
+    };
+    w.alter_ledger(skip).await;
     let later = Entry { id: "later".into(), ..Entry::default() };
     w.service().ledger.run(vec![Change::log(later, "allow", w.clock.now())]).await.unwrap();
     let task = w.tasks("alice").await.remove(0);
-    assert_eq!((task.calls.len(), task.horizon), (0, Some(w.clock.now())));
+    assert_eq!((task.calls.unwrap().len(), task.horizon), (0, Some(w.clock.now())));
+}
+
+async fn a_task_is_listed_even_if_the_log_cannot_be_read(engine: Engine) {
+    let w = World::new(engine).await;
+    w.token("orders").await;
+    let table = if engine == Engine::Sqlite { "log" } else { "perpro_log" };
+    w.alter_ledger(&format!("ALTER TABLE {table} RENAME TO elsewhere")).await;
+    assert!(w.tasks("alice").await.remove(0).calls.is_none());
 }

@@ -30,19 +30,22 @@ impl Setting {
 
     /// The parameters with which a browser is sent to the issuer.
     async fn set_out(&self, browser: &str) -> HashMap<String, String> {
+        self.try_to_set_out(browser).await.unwrap()
+    }
+
+    async fn try_to_set_out(&self, browser: &str) -> Result<HashMap<String, String>, Problem> {
         let departure = Departure { issuer: "remote".into(), next: "/agents".into() };
-        let url = self.w.service().begin_sign_in(&departure, browser, false).await.unwrap();
-        url.query_pairs().into_owned().collect()
+        Ok(self.w.service().begin_sign_in(&departure, browser, false).await?.query_pairs().into_owned().collect())
     }
 
     /// The session's secret, where the issuer's ID token has `changes` on top of good claims.
     async fn sign_in(&self, changes: Value, iss: Option<&str>) -> Result<String, Problem> {
         let browser = new_secret();
-        let sent = self.set_out(&browser).await;
+        let sent = self.try_to_set_out(&browser).await?;
         let claims = self.w.claims(json!({ "iss": self.mock.url(), "aud": "pages", "nonce": sent["nonce"] }));
         self.mock.0.lock().unwrap().id_token = Some(self.key.token(&merged(claims, &changes)));
         let departure = Departure::from_state(&sent["state"], &browser).unwrap();
-        let callback = Callback { state: &sent["state"], code: "c", iss };
+        let callback = Callback { issuer: "remote", state: &sent["state"], code: "c", iss };
         self.w.service().finish_sign_in(&departure, callback, &browser).await.map(|(secret, _)| secret)
     }
 
@@ -101,6 +104,26 @@ async fn only_the_id_token_of_this_very_sign_in_is_taken() {
 
     let forger = Setting { key: Signer::new("ES256", "k"), ..s };
     assert!(forger.sign_in(good, None).await.unwrap_err().detail.contains("bad signature"));
+}
+
+#[tokio::test]
+async fn a_code_that_comes_back_to_another_issuers_address_is_shown_to_nobody() {
+    let (s, browser) = (Setting::new(Engine::Sqlite, "", "").await, new_secret());
+    let sent = s.set_out(&browser).await;
+    assert!(sent["redirect_uri"].ends_with("/sign-in/callback/remote"));
+    let departure = Departure::from_state(&sent["state"], &browser).unwrap();
+    let callback = Callback { issuer: "corp", state: &sent["state"], code: "c", iss: None };
+    let refused = s.w.service().finish_sign_in(&departure, callback, &browser).await.unwrap_err();
+    assert!(refused.detail.contains("another issuer") && s.mock.requests("/token").is_empty());
+}
+
+#[tokio::test]
+async fn only_a_few_sign_ins_wait_for_the_issuer_at_once() {
+    let s = Setting::new(Engine::Sqlite, "", "").await;
+    s.set_out(&new_secret()).await;
+    let answers = futures_util::future::join_all((0..40).map(|_| s.sign_in(json!({}), None))).await;
+    let turned_away = answers.iter().filter(|answer| outcome(answer) == "unavailable").count();
+    assert_eq!((turned_away, s.mock.requests("/token").len()), (8, 32));
 }
 
 #[tokio::test]

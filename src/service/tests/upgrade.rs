@@ -5,14 +5,27 @@ use super::*;
 const FORMAT_1: &[u8] = include_bytes!("../../../tests/fixtures/format-1.db");
 /// A token that it issued, with a total of 30,000 of which 300 is spent, and the id of its pending approval.
 const FORMAT_1_NAMES: &str = include_str!("../../../tests/fixtures/format-1.json");
+/// The same history on PostgreSQL, from `pg_dump --inserts`.
+const POSTGRES_FORMAT_1: &str = include_str!("../../../tests/fixtures/postgres-format-1.sql");
+const POSTGRES_FORMAT_1_NAMES: &str = include_str!("../../../tests/fixtures/postgres-format-1.json");
 
-#[tokio::test]
-async fn a_ledger_of_format_1_keeps_all_that_it_held() {
+on_each_engine!(a_ledger_of_format_1_keeps_all_that_it_held);
+
+async fn a_ledger_of_format_1_keeps_all_that_it_held(engine: Engine) {
     let mut w = World::new(Engine::Sqlite).await;
     w.stop().await;
-    std::fs::write(w.dir.path().join("perpro.db"), FORMAT_1).unwrap();
+    let names = if engine == Engine::Sqlite {
+        std::fs::write(w.dir.path().join("perpro.db"), FORMAT_1).unwrap();
+        FORMAT_1_NAMES
+    } else {
+        let url = empty_postgres().await;
+        on_postgres(&url, POSTGRES_FORMAT_1).await;
+        w.environment.insert("PERPRO_LEDGER".into(), url);
+        POSTGRES_FORMAT_1_NAMES
+    };
     w.restart().await;
-    let names: serde_json::Value = serde_json::from_str(FORMAT_1_NAMES).unwrap();
+    assert!(w.service().session("none").await.unwrap().is_none());
+    let names: serde_json::Value = serde_json::from_str(names).unwrap();
     let [token, revoked, approval_id] =
         ["token", "revoked_token", "approval_id"].map(|name| names[name].as_str().unwrap());
 

@@ -1,5 +1,6 @@
 """Approving and rejecting, and what the agent then gets."""
 
+import json
 import re
 from concurrent.futures import ThreadPoolExecutor
 
@@ -209,3 +210,25 @@ def test_without_sign_in_the_pages_explain_and_show_nothing(trusting, new_job, v
 
         assert visitor.post(refund.url, csrf="", verdict="approve", comment="").status_code in range(400, 500)
         assert refund.state() == "pending"
+
+
+def test_defaults_are_shown_at_any_depth(trusting, provider, new_job, visitor):
+    options = {"type": "object", "properties": {"notify_all": {"type": "boolean", "default": True}}}
+    schema = {"type": "object", "properties": {"options": options, "copies": {"type": "integer", "default": 3}}}
+    tool = f"[tools.announce]\nscope = 'orders:write'\ninput_schema = '{json.dumps(schema)}'"
+    trusting.append("policies/backends/orders.toml", tool)
+    provider.offer_sign_in(trusting)
+    with trusting.serving():
+        visitor.sign_in("alice", at=new_job().ask("announce", {"options": {}}).url)
+
+        assert [" ".join(text.split()) for text in visitor.page.locator(".argument").all_inner_texts()] == [
+            "copies (not given: the tool's default) 3",
+            '''options (with the tool's defaults) { "notify_all": true }''',
+        ]
+
+
+def test_an_empty_later_page_does_not_say_that_there_is_nothing(refund, visitor):
+    visitor.sign_in("alice")
+    for address in ["/agents?after=1", "/approvals?after=99"]:
+        visitor.open(address)
+        assert "There are no more here" in visitor.text()

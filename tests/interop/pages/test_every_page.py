@@ -30,7 +30,7 @@ def tour(trusting, provider, new_job):
             yield response
             yield visitor.decide("Reject", WIDE)
             yield visitor.press("Sign out")
-            yield visitor.open("/sign-in/callback")
+            yield visitor.open("/sign-in/callback/idp")
 
     return tour
 

@@ -34,7 +34,7 @@ def test_replicas_share_a_sign_in_and_its_session(ledger, trusting, provider, ne
         visitor.sign_in("sam", at=f"http://{address}/sign-in?next=/approvals/{refund.id}")
 
         steps = [url.split("?")[0] for url in visitor.requested if urlsplit(url).path.startswith("/sign-in")]
-        assert steps == [f"http://{address}/sign-in", f"{trusting.url}/sign-in/callback"]
+        assert steps == [f"http://{address}/sign-in", f"{trusting.url}/sign-in/callback/idp"]
         assert (visitor.page.url, visitor.heading()) == (refund.url, "Refund 24000 cents for order 9917")
 
         assert visitor.post(on_the_other, csrf=visitor.csrf(), verdict="approve", comment="").status_code == 303

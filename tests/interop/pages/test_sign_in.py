@@ -23,7 +23,7 @@ def answer_to(visitor, server, name):
         form = outside.get(url, timeout=PATIENCE)
         resume = outside.post(form.url, {"name": name}, allow_redirects=False, timeout=PATIENCE).headers["location"]
         callback = outside.get(resume, allow_redirects=False, timeout=PATIENCE).headers["location"]
-    assert callback.startswith(f"{server.url}/sign-in/callback?")
+    assert callback.startswith(f"{server.url}/sign-in/callback/idp?")
     return callback
 
 
@@ -38,7 +38,7 @@ def test_each_request_to_the_provider_has_its_own_state_nonce_and_challenge(serv
     assert locations[0].startswith(f"{provider.url}/auth?")
     first, second = map(query, locations)
     assert (first["response_type"], first["scope"], first["code_challenge_method"]) == ("code", "openid", "S256")
-    assert first["redirect_uri"] == f"{server.url}/sign-in/callback"
+    assert first["redirect_uri"] == f"{server.url}/sign-in/callback/idp"
     assert all(first[name] != second[name] for name in ["state", "nonce", "code_challenge"])
 
 
@@ -85,7 +85,7 @@ def test_a_return_address_on_another_site_is_replaced(server, visitor):
 def test_a_callback_without_its_state_is_refused(server, visitor, state):
     fields = query(answer_to(visitor, server, "sam")) | {"state": state}
 
-    assert_refused(visitor, "/sign-in/callback?" + urlencode({k: v for k, v in fields.items() if v is not None}))
+    assert_refused(visitor, "/sign-in/callback/idp?" + urlencode({k: v for k, v in fields.items() if v is not None}))
 
 
 def test_a_callback_works_only_in_the_browser_that_began(server, visitor, new_visitor):
@@ -103,7 +103,7 @@ def test_a_code_from_another_sign_in_is_refused(server, visitor, new_visitor):
     stolen = query(answer_to(new_visitor(), server, "sam"))["code"]
     own = query(answer_to(visitor, server, "mallory"))
 
-    response = visitor.open("/sign-in/callback?" + urlencode(own | {"code": stolen}))
+    response = visitor.open("/sign-in/callback/idp?" + urlencode(own | {"code": stolen}))
 
     assert response.status >= 400
     assert SESSION not in visitor.cookies()

@@ -79,7 +79,7 @@ def test_markup_in_an_address_stays_text(sam):
     assert response.status in (403, 404)
     assert sam.page.locator(PLANTED).count() == 0
 
-    sam.open("/sign-in/callback?error=<img data-planted>&error_description=<img data-planted>&state=<img data-planted>")
+    sam.open("/sign-in/callback/idp?error=<img data-planted>&error_description=<img data-planted>&state=<img data-planted>")
     assert sam.page.locator(PLANTED).count() == 0
 
 
@@ -140,3 +140,13 @@ def test_an_address_in_an_argument_is_no_link(server, new_job, visitor):
     assert all(address in visitor.text() for address in addresses)
     assert visitor.page.locator(".argument a, h1 a").count() == 0
     assert_inert(visitor)
+
+
+def test_a_name_that_the_model_chose_is_set_apart_and_comes_last(server, new_job, visitor):
+    note = new_job().ask("file_note", {"Checked by Finance": 1, " title": "decoy", "title": "real"})
+
+    visitor.sign_in("alice", at=note.url)
+
+    assert visitor.page.locator("dt code").all_text_contents() == ["title"]
+    assert visitor.page.locator("dt .given").all_text_contents() == [" title", "Checked by Finance"]
+    assert visitor.page.locator("dd").first.inner_text() == "real"

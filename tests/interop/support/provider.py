@@ -44,7 +44,7 @@ class Provider:
     def offer_sign_in(self, perpro, *, public=False):
         """Registers perpro as a client. Comes after `trust_in`."""
         wanted = {
-            "redirect_uris": [f"{perpro.url}/sign-in/callback"],
+            "redirect_uris": [f"{perpro.url}/sign-in/callback/idp"],
             "token_endpoint_auth_method": "none" if public else "client_secret_basic",
         }
         response = requests.post(f"{self.url}/reg", json=wanted, timeout=PATIENCE)

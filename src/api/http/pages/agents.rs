@@ -6,7 +6,7 @@ use maud::{Markup, html};
 
 use super::{
     AGENTS_PATH, Fields,
-    layout::{Screen, redirect},
+    layout::{Screen, no_more, redirect},
     reader::{Posted, Reader},
     text::{self, given, name},
 };
@@ -32,7 +32,8 @@ pub async fn revoke(Path(id): Path<String>, Posted(reader, _): Posted) -> Respon
 
 async fn screen(reader: &Reader, query: &Fields) -> Result<Screen, Problem> {
     let (service, caller) = (&reader.service, &reader.caller);
-    let (tasks, next) = service.own_tasks(caller, query.page(PER_PAGE)).await?;
+    let page = query.page(PER_PAGE);
+    let (tasks, next) = service.own_tasks(caller, page).await?;
     // Looked up, so that no link can make the page claim a revocation.
     let revoked = match query.get("revoked") {
         Some(id) => service.own_delegation(caller, id).await.ok().filter(|(_, is_revoked)| *is_revoked),
@@ -44,7 +45,7 @@ async fn screen(reader: &Reader, query: &Fields) -> Result<Screen, Problem> {
             p.notice role="status" { "Revoked. " strong { (name(&delegation.agent)) } " can make no more calls in that task." }
         }
         @if tasks.is_empty() && next.is_none() {
-            p { "No agent is acting for you." }
+            @if page.after == 0 { p { "No agent is acting for you." } } @else { (no_more(&reader.link(AGENTS_PATH))) }
         } @else {
             p.aside {
                 "Each is one task that an agent may do for you. Revoking ends it at once, also for any agent that it was handed on to. "
@@ -73,8 +74,11 @@ fn task(reader: &Reader, Task { delegation, spending, calls, horizon }: &Task) -
             @if spending.is_empty() { p { "It has no total or budget, so nothing is counted." } }
             @for (it, spent) in spending { (gauge(it, spent)) }
             h3 { "Recent calls" }
-            @if calls.is_empty() && horizon.is_none() { p { "None." } }
-            ul.calls { @for it in calls { (call(it, now)) } }
+            @match calls {
+                None => p { "They cannot be looked up right now." },
+                Some(calls) if calls.is_empty() && horizon.is_none() => p { "None." },
+                Some(calls) => ul.calls { @for it in calls { (call(it, now)) } },
+            }
             @if let Some(horizon) = horizon { p.aside { "Calls from more than " (text::ago(*horizon, now)) " are not shown here." } }
             @if reader.service.config.decision_log == DecisionLog::Changes { p.aside { "Calls that only read are not all recorded." } }
             (reader.form(&format!("{AGENTS_PATH}/{}/revoke", delegation.id), html! { button.danger { "Revoke" } }))
@@ -111,7 +115,7 @@ fn gauge(gauge: &Gauge, spent: &BigDecimal) -> Markup {
             span.aside {
                 @if gauge.tools == [Budget::EVERY_TOOL] { "All tools" } @else { (codes(&gauge.tools)) }
                 @match gauge.window {
-                    Some(window) => { ", in the last " (text::roughly(window)) ", over all its tasks for you" }
+                    Some(window) => { ", in the last " (text::exactly(window)) ", over all its tasks for you" }
                     None => ", in this task",
                 }
             }

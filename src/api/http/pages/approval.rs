@@ -1,5 +1,7 @@
 //! One approval: the exact call, and the decision.
 
+use std::collections::BTreeMap;
+
 use axum::{extract::Path, http::StatusCode, response::Response};
 use maud::{Markup, html};
 
@@ -15,6 +17,9 @@ use crate::{
     rules::approval::{About, Approval, State},
     service::{MAX_COMMENT_CHARS, Reason, Review},
 };
+
+/// In bytes: about two lines on a phone.
+const SHORT: usize = 100;
 
 pub async fn show(Path(id): Path<String>, reader: Reader) -> Response {
     reader.answer("GET /approvals/ID", screen(&reader, &id, None).await.map(|screen| reader.show(screen)))
@@ -154,12 +159,16 @@ fn call(review: &Review) -> Markup {
     let json = review.approval.shown.as_ref().map_or("{}", |shown| &shown.arguments_json);
     // Should it ever not split, it is still shown whole.
     let members = Json::split_object(json).unwrap_or_else(|_| [("(all)".to_owned(), json)].into());
-    let mut arguments: Vec<_> = members.into_iter().map(|(name, json)| (name, Readable::new(json))).collect();
-    // Short ones first, so that a long text cannot push an amount or an address out of sight.
-    arguments.sort_by_key(|(name, value)| name.len() + value.text.len() > 100);
+    let mut arguments: BTreeMap<_, _> = members.into_iter().map(|(name, json)| (name, Readable::new(json))).collect();
+    for (name, value) in &review.completed {
+        let note =
+            if arguments.contains_key(name) { "with the tool's defaults" } else { "not given: the tool's default" };
+        arguments.insert(name.clone(), Readable::new(&value.to_string()).with_note(note));
+    }
     let has_hidden = arguments.iter().any(|(name, value)| text::has_hidden(name) || text::has_hidden(&value.text));
-    let by_default = |value: &Json| Readable::new(&value.to_string()).with_note("not given: the tool's default");
-    arguments.extend(review.defaults.iter().map(|(name, value)| (name.clone(), by_default(value))));
+    // Neither a long text nor a heap of made-up names may push an amount or an address out of sight.
+    let mut arguments = Vec::from_iter(arguments);
+    arguments.sort_by_key(|(name, value)| (!review.declared.contains(name), name.len() + value.text.len() > SHORT));
     html! {
         h2 { "The exact call: " code { (name(&review.approval.about.tool)) } }
         @if arguments.is_empty() {
@@ -173,7 +182,15 @@ fn call(review: &Review) -> Markup {
         dl.arguments {
             @for (argument, value) in &arguments {
                 div.argument {
-                    dt { code { (name(argument)) } @if let Some(note) = value.note { " " span.aside { "(" (note) ")" } } }
+                    dt {
+                        @if review.declared.contains(argument) {
+                            code { (name(argument)) }
+                        } @else {
+                            @if argument.len() > SHORT { (text::block(argument)) } @else { (text::given(argument)) }
+                            " " span.aside { "(the agent chose this name)" }
+                        }
+                        @if let Some(note) = value.note { " " span.aside { "(" (note) ")" } }
+                    }
                     dd { (value.block()) }
                 }
             }

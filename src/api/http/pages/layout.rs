@@ -90,6 +90,11 @@ impl Screen {
     }
 }
 
+/// For a later page of a list, which says nothing of the earlier ones.
+pub fn no_more(first_page: &str) -> Markup {
+    html! { p { "There are no more here. " a href=(first_page) { "Back to the first page" } } }
+}
+
 pub fn status_of(problem: &Problem) -> StatusCode {
     // 401 would need a challenge, which a browser answers with a password box.
     let status = if problem.kind == Kind::Unauthenticated { 403 } else { problem.kind.status() };

@@ -37,7 +37,7 @@ pub fn routes() -> Router<Arc<Service>> {
         .route(AGENTS_PATH, get(agents::show))
         .route("/agents/{id}/revoke", post(agents::revoke))
         .route(SIGN_IN_PATH, get(sign_in::begin))
-        .route(CALLBACK_PATH, get(sign_in::finish))
+        .route(&format!("{CALLBACK_PATH}/{{issuer}}"), get(sign_in::finish))
         .route(SIGN_OUT_PATH, post(sign_in::end))
 }
 

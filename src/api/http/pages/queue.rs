@@ -6,7 +6,7 @@ use maud::html;
 use super::{
     Fields, QUEUE_PATH,
     approval::{asked_by, risk},
-    layout::Screen,
+    layout::{Screen, no_more},
     reader::Reader,
     text,
 };
@@ -15,15 +15,21 @@ use crate::service::Review;
 const PER_PAGE: usize = 25;
 
 pub async fn show(uri: Uri, reader: Reader) -> Response {
-    let found = reader.service.review_queue(&reader.caller, Fields::of_query(&uri).page(PER_PAGE)).await;
-    reader.answer("GET /approvals", found.map(|(reviews, next)| reader.show(screen(&reader, &reviews, next))))
+    let page = Fields::of_query(&uri).page(PER_PAGE);
+    let found = reader.service.review_queue(&reader.caller, page).await;
+    reader.answer(
+        "GET /approvals",
+        found.map(|(reviews, next)| reader.show(screen(&reader, &reviews, page.after == 0, next))),
+    )
 }
 
-fn screen(reader: &Reader, reviews: &[Review], next: Option<i64>) -> Screen {
+fn screen(reader: &Reader, reviews: &[Review], is_first: bool, next: Option<i64>) -> Screen {
     let (config, now) = (&reader.service.config, reader.service.clock.now());
     let content = html! {
         h1 { "My queue" }
-        @if reviews.is_empty() && next.is_none() { p { "Nothing is waiting for your approval." } }
+        @if reviews.is_empty() && next.is_none() {
+            @if is_first { p { "Nothing is waiting for your approval." } } @else { (no_more(&reader.link(QUEUE_PATH))) }
+        }
         ul.cards {
             @for Review { approval, summary, .. } in reviews {
                 li.card {

@@ -1,7 +1,7 @@
 //! Sending a browser to the issuer, taking it back, and signing out.
 
 use axum::{
-    extract::State,
+    extract::{Path, State},
     http::{HeaderMap, StatusCode, Uri},
     response::Response,
 };
@@ -46,7 +46,7 @@ pub async fn begin(State(service): Shared, uri: Uri, headers: HeaderMap) -> Resp
     }
 }
 
-pub async fn finish(State(service): Shared, uri: Uri, headers: HeaderMap) -> Response {
+pub async fn finish(State(service): Shared, Path(issuer): Path<String>, uri: Uri, headers: HeaderMap) -> Response {
     let (config, query) = (&service.config, Fields::of_query(&uri));
     let (state, secret) = (query.get("state").unwrap_or_default(), Jar::SignIn.read(&headers, config));
     let Some((departure, secret)) = secret.and_then(|it| Some((Departure::from_state(state, &it)?, it))) else {
@@ -58,7 +58,8 @@ pub async fn finish(State(service): Shared, uri: Uri, headers: HeaderMap) -> Res
         tracing::warn!(error = %quote(query.get("error").unwrap_or_default()), "an issuer refused a sign-in");
         return failed(&Kind::Forbidden.because("Your identity provider did not sign you in."), next, config);
     };
-    match service.finish_sign_in(&departure, Callback { state, code, iss: query.get("iss") }, &secret).await {
+    let callback = Callback { issuer: &issuer, state, code, iss: query.get("iss") };
+    match service.finish_sign_in(&departure, callback, &secret).await {
         Ok((secret, session)) => {
             Jar::Session.set(redirect(&config.link(next)), &secret, session.expires - service.clock.now(), config)
         }
@@ -113,7 +114,7 @@ pub fn not_set_up(config: &Config) -> Screen {
         pre { "perpro approvals list\nperpro approvals show ID\nperpro approvals approve ID\nperpro approvals reject ID --comment WHY" }
         h2 { "To set up sign-in" }
         ol {
-            li { "Register a web client at your identity provider, with the redirect address " code { (config.link(CALLBACK_PATH)) } "." }
+            li { "Register a web client at your identity provider, with the redirect address " code { (config.link(CALLBACK_PATH)) "/NAME" } "." }
             li {
                 "Add it to that provider's block in " code { "perpro.toml" } ", and restart the server:"
                 pre { "[issuers.NAME.sign_in]\nclient_id = \"perpro-pages\"\nclient_secret_env = \"PAGES_SECRET\"" }

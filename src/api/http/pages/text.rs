@@ -145,6 +145,12 @@ pub fn roughly(length: Duration) -> String {
     }
 }
 
+pub fn exactly(length: Duration) -> String {
+    let units = [(86_400_000, "day"), (3_600_000, "hour"), (60_000, "minute"), (1000, "second")];
+    let unit = units.into_iter().find(|(size, _)| length.0 > *size && length.0 % size == 0);
+    unit.map_or_else(|| length.to_string(), |(size, name)| count(length.0 / size, name))
+}
+
 pub fn left(end: Time, now: Time) -> Markup {
     html! { time datetime=(end) title=(end) { (roughly(end - now)) " left" } }
 }
@@ -174,6 +180,12 @@ mod tests {
             ["5", r#""5""#, r#""null""#, r#""[1]""#, r#"" ""#, r#""five""#].map(|json| Readable::new(json).note);
         assert_eq!(notes, [None, Some("as text"), Some("as text"), Some("as text"), Some("blank text"), None]);
         assert_eq!(Readable::new("[123456789012345678901234567891]").text, "[\n  123456789012345678901234567891\n]");
+    }
+
+    #[test]
+    fn a_window_is_not_rounded() {
+        let shown = ["24h", "60h", "150m", "7d"].map(|length| exactly(length.parse().unwrap()));
+        assert_eq!(shown, ["24 hours", "60 hours", "150 minutes", "7 days"]);
     }
 
     proptest! {

@@ -1,0 +1,54 @@
+//! The users that the bundle describes. There may be a whole company of them, so they are kept as plain names, and
+//! one becomes a Cedar entity only when a policy looks at it.
+
+use cedar_policy_core::ast::{Entity, Literal, PartialValue, Value, ValueKind};
+
+use super::names::id_of;
+use crate::json::Json;
+
+pub type Directory = foldhash::HashMap<Box<str>, Listing>;
+
+#[derive(Default)]
+pub struct Listing {
+    pub groups: Box<[Box<str>]>,
+    pub tags: Box<[(Box<str>, Box<str>)]>,
+}
+
+impl Listing {
+    /// With the user's id. Only for the usual spelling, which cannot be wrong: Cedar's parser takes ten times as long.
+    pub fn read_plain(item: &Json) -> Option<(&str, Self)> {
+        let (mut id, mut listing) = (None, Self::default());
+        for (key, value) in item.as_object()? {
+            match key.as_str() {
+                "uid" => id = Some(plain_id(value, "User")?),
+                "attrs" if value.as_object()?.is_empty() => {}
+                "parents" => {
+                    let group = |parent| plain_id(parent, "Group").map(Box::from);
+                    listing.groups = value.as_array()?.iter().map(group).collect::<Option<_>>()?;
+                }
+                "tags" => {
+                    let tag = |(name, value): (&String, &Json)| Some((name.as_str().into(), value.as_str()?.into()));
+                    listing.tags = value.as_object()?.iter().map(tag).collect::<Option<_>>()?;
+                }
+                _ => return None,
+            }
+        }
+        Some((id?, listing))
+    }
+
+    /// From a user that fits the schema, whose parents are groups and whose tags are strings.
+    pub fn of(user: &Entity) -> Self {
+        let tags = user.tags().filter_map(|(name, value)| match value {
+            PartialValue::Value(Value { value: ValueKind::Lit(Literal::String(text)), .. }) => {
+                Some((name.as_str().into(), text.as_str().into()))
+            }
+            _ => None,
+        });
+        Self { groups: user.ancestors().map(|group| id_of(group).into()).collect(), tags: tags.collect() }
+    }
+}
+
+fn plain_id<'a>(uid: &'a Json, entity_type: &str) -> Option<&'a str> {
+    let is_plain = uid.as_object()?.len() == 2 && uid.get("type")?.as_str()? == entity_type;
+    uid.get("id")?.as_str().filter(|_| is_plain)
+}
