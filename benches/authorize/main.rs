@@ -17,7 +17,7 @@ use std::{error::Error, net::SocketAddr, path::PathBuf, process::ExitCode, time:
 use clap::{Parser, ValueEnum};
 
 use job::Job;
-use product::SetUp;
+use product::{SetUp, Template};
 use report::Results;
 use rows::{Issuer, Row, Runner};
 
@@ -85,16 +85,18 @@ async fn run(options: Options) -> Result<bool> {
 
 async fn measure(options: &Options) -> Result<Results> {
     let blame = |row: Row| move |error| format!("{}: {error}", row.title());
-    let (issuer, mut runners) = (Issuer::start().await?, Vec::new());
+    let template = &Template::new()?;
+    let (issuer, mut runners) = (Issuer::start(template).await?, Vec::new());
     for &row in Row::value_variants().iter().filter(|row| options.only.is_empty() || options.only.contains(row)) {
         eprintln!("setting up: {}", row.title());
-        match Runner::start(row, options, &issuer).await.map_err(blame(row))? {
+        match Runner::start(row, options, template, &issuer).await.map_err(blame(row))? {
             Some(runner) => runners.push((row, runner)),
             None => eprintln!("  left out, since its program was not given; benches/run installs it"),
         }
     }
     let times_loading = runners.iter().any(|(row, _)| *row == Row::Huge);
-    let set_ups = if times_loading { Some([SetUp::new(Job::LARGE)?, SetUp::new(Job::HUGE)?]) } else { None };
+    let set_ups =
+        if times_loading { Some([SetUp::new(template, Job::LARGE)?, SetUp::new(template, Job::HUGE)?]) } else { None };
 
     let mut results = Results::default();
     for round in 1..=options.rounds {

@@ -7,7 +7,7 @@ use std::{
     path::Path,
     process::Command,
     rc::Rc,
-    time::{Duration, Instant},
+    time::{Duration, Instant, UNIX_EPOCH},
 };
 
 use async_trait::async_trait;
@@ -29,16 +29,38 @@ use crate::{
 
 const PERPRO: &str = env!("CARGO_BIN_EXE_perpro");
 
+/// What `perpro init` wrote, and the users' tokens from its development issuer. Every server starts from a copy.
+pub struct Template {
+    folder: TempDir,
+    users: Vec<Rc<str>>,
+    outsider: Rc<str>,
+}
+
+impl Template {
+    pub fn new() -> Result<Rc<Self>> {
+        let folder = process::folder()?;
+        let perpro = |arguments: &[&str]| process::output(Command::new(PERPRO).args(arguments).current_dir(&folder));
+        perpro(&["init"])?;
+        let user = |name: &str, groups: &str| {
+            perpro(&["dev-token", name, "--group", groups, "--scope", "orders", "--ttl", "12h"]).map(Rc::from)
+        };
+        let users = (0..USERS).map(|number| user(&format!("user{number}"), &format!("support,team{}", number % 50)));
+        let (users, outsider) = (users.collect::<Result<_>>()?, user("outsider", "guests")?);
+        Ok(Rc::new(Self { folder, users, outsider }))
+    }
+}
+
 /// A folder that a server can start in.
 pub struct SetUp {
     folder: TempDir,
+    template: Rc<Template>,
     job: Job,
 }
 
 impl SetUp {
-    pub fn new(job: Job) -> Result<Self> {
-        let set_up = Self { folder: process::folder()?, job };
-        set_up.command(&["init"])?;
+    pub fn new(template: &Rc<Template>, job: Job) -> Result<Self> {
+        let set_up = Self { folder: process::folder()?, template: Rc::clone(template), job };
+        process::output(Command::new("cp").arg("-a").arg(template.folder.path().join(".")).arg(set_up.path()))?;
         let policies = set_up.path().join("policies");
         let secret_in = |file: &str| -> Result<String> {
             let text = fs::read_to_string(policies.join(file))?;
@@ -69,10 +91,6 @@ impl SetUp {
         self.folder.path()
     }
 
-    fn command(&self, arguments: &[&str]) -> Result<String> {
-        process::output(Command::new(PERPRO).args(arguments).current_dir(self.path()))
-    }
-
     fn method(&self, path: &str, caller: &str) -> Result<Method> {
         let secret = fs::read_to_string(self.path().join("secrets").join(caller))?;
         let credentials = format!("Basic {}", BASE64_STANDARD.encode(format!("{caller}:{}", secret.trim())));
@@ -85,29 +103,23 @@ pub struct Perpro {
     set_up: SetUp,
     address: SocketAddr,
     logs_all: bool,
-    /// The position of the last entry that was seen in the log.
-    logged: Cell<i64>,
+    /// The position that the log must have reached.
+    due: Cell<i64>,
 }
 
 impl Perpro {
     /// `settings` are environment variables.
-    pub async fn start(job: Job, settings: &[(&str, &str)]) -> Result<Self> {
-        let set_up = SetUp::new(job)?;
+    pub async fn start(template: &Rc<Template>, job: Job, settings: &[(&str, &str)]) -> Result<Self> {
+        let set_up = SetUp::new(template, job)?;
         let (process, address) = set_up.serve(settings).await?;
         let logs_all = !settings.contains(&("PERPRO_DECISION_LOG", "changes"));
-        Ok(Self { process, set_up, address, logs_all, logged: Cell::new(0) })
+        Ok(Self { process, set_up, address, logs_all, due: Cell::new(0) })
     }
 
     pub async fn callers(&self) -> Result<Callers> {
-        let user = |name: &str, groups: &str| -> Result<Rc<str>> {
-            Ok(self
-                .set_up
-                .command(&["dev-token", name, "--group", groups, "--scope", "orders", "--ttl", "12h"])?
-                .into())
-        };
-        let users = (0..USERS).map(|number| user(&format!("user{number}"), &format!("support,team{}", number % 50)));
-        let tokens = self.exchange(&users.collect::<Result<Vec<_>>>()?, USERS).await?;
-        let outsider = self.exchange(&[user("outsider", "guests")?], 1).await?.remove(0);
+        let Template { users, outsider, .. } = &*self.set_up.template;
+        let tokens = self.exchange(users, USERS).await?;
+        let outsider = self.exchange(std::slice::from_ref(outsider), 1).await?.remove(0);
         Ok(Callers { tools: self.set_up.job.tools, tokens, outsider, unused_tokens: None })
     }
 
@@ -162,10 +174,12 @@ impl Server for Perpro {
         let request = ReadLogRequest { last: 1, ..Default::default() };
         let reply: ReadLogResponse = Grpc::connect(self.address).await?.call(&method, &request).await?;
         let end: i64 = reply.cursor.parse()?;
-        let added = end - self.logged.replace(end);
-        if self.logs_all && added < requests as i64 {
-            return Err(format!("{requests} requests added only {added} entries to the log").into());
+        let due = self.due.get() + requests as i64;
+        if self.logs_all && end < due {
+            return Err(format!("the log lacks {} entries", due - end).into());
         }
+        // Entries that no round asked for must not make up for missing ones.
+        self.due.set(if requests == 0 { end } else { due });
         Ok(())
     }
 }
@@ -181,14 +195,18 @@ struct Backend {
 #[async_trait(?Send)]
 impl Client for Backend {
     async fn is_allowed(&mut self, call: &Call) -> Result<bool> {
-        // Random, as the real clients' are: the worst case for an index.
-        let id = || if self.is_durable { format!("{:032x}", rand::random::<u128>()) } else { String::new() };
+        let (mut idempotency_key, mut attempt_id) = Default::default();
+        if self.is_durable {
+            // A random key is the worst case for its index. The id is made as perpro's own clients make it.
+            idempotency_key = format!("{:032x}", rand::random::<u128>());
+            attempt_id = format!("{:012x}{:020x}", UNIX_EPOCH.elapsed()?.as_millis(), rand::random::<u128>() >> 48);
+        }
         let request = AuthorizeRequest {
             token: call.token.to_string(),
             tool: format!("tool{}", call.tool),
             arguments_json: call.arguments(),
-            idempotency_key: id(),
-            attempt_id: id(),
+            idempotency_key,
+            attempt_id,
             ..Default::default()
         };
         let reply: AuthorizeResponse = self.grpc.call(&self.authorize, &request).await?;

@@ -2,6 +2,8 @@
 
 use std::{cell::RefCell, rc::Rc, time::Duration};
 
+use futures_util::future::try_join_all;
+
 use crate::{
     Options, Result,
     ceiling::Ceiling,
@@ -10,11 +12,13 @@ use crate::{
     load::{self, Round, STEADY_RATE, Server},
     opa::Opa,
     pgbench::Pgbench,
-    product::Perpro,
+    product::{Perpro, Template},
 };
 
 const CHANGES_ONLY: &[(&str, &str)] = &[("PERPRO_DECISION_LOG", "changes")];
 const WARM_UP: Duration = Duration::from_secs(1);
+/// More requests in flight make larger commits, which fill a ledger sooner.
+const FILLING_CROWDS: usize = 8;
 /// More new tokens than a core can verify in a second.
 const TOKENS_A_SECOND: usize = 12_000;
 
@@ -59,8 +63,8 @@ impl Row {
 pub struct Issuer(Rc<Perpro>, Rc<Callers>);
 
 impl Issuer {
-    pub async fn start() -> Result<Self> {
-        let server = Perpro::start(Job::LARGE, CHANGES_ONLY).await?;
+    pub async fn start(template: &Rc<Template>) -> Result<Self> {
+        let server = Perpro::start(template, Job::LARGE, CHANGES_ONLY).await?;
         let callers = server.callers().await?;
         Ok(Self(server.into(), callers.into()))
     }
@@ -70,7 +74,7 @@ pub enum Runner {
     Server(Rc<dyn Server>, Rc<Callers>),
     NewTokens(Rc<Perpro>, Rc<Callers>),
     /// A new server for each round, so that its ledger is empty.
-    Empty,
+    Empty(Rc<Template>),
     Pgbench(Pgbench),
 }
 
@@ -88,27 +92,32 @@ pub struct Detail {
 
 impl Runner {
     /// `None` where the row needs a program that was not given.
-    pub async fn start(row: Row, options: &Options, Issuer(issuer, callers): &Issuer) -> Result<Option<Self>> {
+    pub async fn start(
+        row: Row,
+        options: &Options,
+        template: &Rc<Template>,
+        Issuer(issuer, callers): &Issuer,
+    ) -> Result<Option<Self>> {
         let peer = |server: Rc<dyn Server>| Self::Server(server, Rc::clone(callers));
         let jwks = issuer.jwks().await?;
         let runner = match (row, &options.opa, &options.cerbos, &options.postgres) {
             (Row::Ceiling, ..) => return Ok(Some(peer(Rc::new(Ceiling::start(Rc::clone(issuer)).await?)))),
-            (Row::Small, ..) => Self::perpro(Job::SMALL, CHANGES_ONLY).await?,
-            (Row::Huge, ..) => Self::perpro(Job::HUGE, CHANGES_ONLY).await?,
+            (Row::Small, ..) => Self::perpro(template, Job::SMALL, CHANGES_ONLY).await?,
+            (Row::Huge, ..) => Self::perpro(template, Job::HUGE, CHANGES_ONLY).await?,
             (Row::Changes, ..) => peer(Rc::clone(issuer) as _),
-            (Row::All, ..) => Self::perpro(Job::LARGE, &[]).await?,
+            (Row::All, ..) => Self::perpro(template, Job::LARGE, &[]).await?,
             (Row::Opa | Row::OpaUncached, Some(opa), ..) => {
                 peer(Rc::new(Opa::start(opa, &jwks, row == Row::Opa).await?))
             }
             (Row::Cerbos, _, Some(cerbos), _) => peer(Rc::new(Cerbos::start(cerbos, &jwks).await?)),
             (Row::NewTokens, ..) => {
-                let server = Perpro::start(Job::LARGE, &[]).await?;
+                let server = Perpro::start(template, Job::LARGE, &[]).await?;
                 let callers = Callers { unused_tokens: Some(RefCell::default()), ..server.callers().await? };
                 Self::NewTokens(server.into(), callers.into())
             }
-            (Row::Sqlite, ..) => Self::Empty,
-            (Row::FullSqlite, ..) => Self::perpro(Job::DURABLE, &[]).await?,
-            (Row::Postgres, .., Some(url)) => Self::perpro(Job::DURABLE, &[("PERPRO_LEDGER", url)]).await?,
+            (Row::Sqlite, ..) => Self::Empty(Rc::clone(template)),
+            (Row::FullSqlite, ..) => Self::perpro(template, Job::DURABLE, &[]).await?,
+            (Row::Postgres, .., Some(url)) => Self::perpro(template, Job::DURABLE, &[("PERPRO_LEDGER", url)]).await?,
             (Row::Pgbench, .., Some(url)) => Self::Pgbench(Pgbench::prepare(url)?),
             (Row::Opa | Row::OpaUncached | Row::Cerbos | Row::Postgres | Row::Pgbench, ..) => return Ok(None),
         };
@@ -117,14 +126,15 @@ impl Runner {
             let mut requests = load::saturate(&**server, callers, WARM_UP).await?.requests;
             // Through the API, so that the log and the indexes are as use would leave them. A record takes two requests.
             while row == Row::FullSqlite && requests < 2 * options.records {
-                requests += load::saturate(&**server, callers, WARM_UP).await?.requests;
+                let crowd = (0..FILLING_CROWDS).map(|_| load::saturate(&**server, callers, WARM_UP));
+                requests += try_join_all(crowd).await?.iter().map(|round| round.requests).sum::<usize>();
             }
         }
         Ok(Some(runner))
     }
 
-    async fn perpro(job: Job, settings: &[(&str, &str)]) -> Result<Self> {
-        let server = Perpro::start(job, settings).await?;
+    async fn perpro(template: &Rc<Template>, job: Job, settings: &[(&str, &str)]) -> Result<Self> {
+        let server = Perpro::start(template, job, settings).await?;
         let callers = server.callers().await?;
         Ok(Self::Server(Rc::new(server), callers.into()))
     }
@@ -133,7 +143,7 @@ impl Runner {
         match self {
             Self::Server(server, callers) => load::check_answers(&**server, callers).await,
             Self::NewTokens(server, callers) => load::check_answers(&**server, callers).await,
-            Self::Empty | Self::Pgbench(_) => Ok(()),
+            Self::Empty(_) | Self::Pgbench(_) => Ok(()),
         }
     }
 
@@ -150,8 +160,8 @@ impl Runner {
                 };
                 measure(&**server, callers, length, stock_up).await
             }
-            Self::Empty => {
-                let runner = Self::perpro(Job::DURABLE, &[]).await?;
+            Self::Empty(template) => {
+                let runner = Self::perpro(template, Job::DURABLE, &[]).await?;
                 runner.check_answers().await?;
                 Box::pin(runner.round(length)).await
             }

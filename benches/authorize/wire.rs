@@ -55,8 +55,7 @@ impl Grpc {
 
     /// As many as there are requests in flight, over a few connections, as from a few backends.
     pub async fn for_each_client(address: SocketAddr) -> Result<Vec<Self>> {
-        let connections: usize = std::env::var("CONNS").map_or(Ok(CONNECTIONS), |it| it.parse())?;
-        let all = try_join_all((0..connections).map(|_| Self::connect(address))).await?;
+        let all = try_join_all((0..CONNECTIONS).map(|_| Self::connect(address))).await?;
         Ok(all.into_iter().cycle().take(IN_FLIGHT).collect())
     }
 

@@ -6,7 +6,7 @@ use std::{
     time::{Duration, SystemTime},
 };
 
-use super::lock;
+use super::{lock, random_bytes};
 use crate::proto::AuthorizeResponse;
 
 /// One permission to run a tool.
@@ -75,6 +75,13 @@ impl Attempt {
     pub(super) fn set_lease_end(&self, end: Option<prost_types::Timestamp>) {
         *lock(&self.0.lease_end) = Some(end.and_then(|end| end.try_into().ok()).unwrap_or(SystemTime::UNIX_EPOCH));
     }
+}
+
+/// It begins with the time, so that the ledger's index of ids grows at its end and not all over.
+#[expect(clippy::disallowed_methods, reason = "a client has only its machine's clock")]
+pub(super) fn new_id() -> String {
+    let millis = SystemTime::now().duration_since(SystemTime::UNIX_EPOCH).unwrap_or_default().as_millis();
+    format!("{millis:012x}{}", hex::encode(random_bytes::<10>()))
 }
 
 /// How a tool ends without a result. `?` on any other error gives [`Self::Unknown`], as does a panic.

@@ -8,9 +8,9 @@ use serde_json::{Value, json};
 use tokio::sync::{Semaphore, SemaphorePermit};
 
 use super::{
-    Attempt, Call, Problem, Server, ToolError,
+    Attempt, Call, Problem, Server, ToolError, attempt,
     connection::{Connection, Credentials},
-    random_bytes, trace,
+    trace,
 };
 use crate::proto::{
     AuthorizeRequest, AuthorizeResponse, CompleteAttemptRequest, Decision, ExtendAttemptRequest, Outcome,
@@ -105,7 +105,7 @@ impl Guard {
     }
 
     async fn authorize(&self, call: &Call) -> Result<AuthorizeResponse, Problem> {
-        let attempt_id = hex::encode(random_bytes::<16>());
+        let attempt_id = attempt::new_id();
         let request = AuthorizeRequest {
             token: call.token.clone(),
             tool: call.tool.clone(),

@@ -1,5 +1,7 @@
 //! A JSON Web Key Set (RFC 7517), read key by key so that one odd key spoils no other.
 
+use aws_lc_rs::signature::{ECDSA_P256_SHA256_FIXED, ParsedPublicKey};
+use base64::{Engine, prelude::BASE64_URL_SAFE_NO_PAD as BASE64};
 use jsonwebtoken::{Algorithm, DecodingKey};
 
 use super::{
@@ -20,7 +22,13 @@ pub struct KeySet(Vec<Key>);
 struct Key {
     id: Option<String>,
     algorithms: Vec<Algorithm>,
-    key: DecodingKey,
+    material: Material,
+}
+
+enum Material {
+    /// The kind that signs perpro's own tokens. jsonwebtoken would parse it again for each of them.
+    P256(ParsedPublicKey),
+    Other(DecodingKey),
 }
 
 pub enum Unverified {
@@ -51,11 +59,7 @@ impl KeySet {
         let algorithm = jwt.algorithm().map_err(Unverified::Refused)?;
         let key_id = jwt.key_id();
         let named = || self.0.iter().filter(|key| key_id.is_none() || key.id.is_none() || key.id.as_deref() == key_id);
-        let verifies = |key: &Key| {
-            key.algorithms.contains(&algorithm)
-                && jsonwebtoken::crypto::verify(jwt.signature, jwt.signed_part.as_bytes(), &key.key, algorithm)
-                    .unwrap_or(false)
-        };
+        let verifies = |key: &Key| key.algorithms.contains(&algorithm) && key.material.verifies(jwt, algorithm);
         if named().any(verifies) {
             return Ok(());
         }
@@ -85,16 +89,37 @@ impl Key {
         {
             return None;
         }
-        let (possible, key) = match (text("kty")?, text("crv")) {
-            ("RSA", _) => (RSA, DecodingKey::from_rsa_components(part("n")?, part("e")?)),
-            ("EC", Some("P-256")) => (&[Algorithm::ES256][..], DecodingKey::from_ec_components(part("x")?, part("y")?)),
-            ("EC", Some("P-384")) => (&[Algorithm::ES384][..], DecodingKey::from_ec_components(part("x")?, part("y")?)),
-            ("OKP", Some("Ed25519")) => (&[Algorithm::EdDSA][..], DecodingKey::from_ed_components(part("x")?)),
+        let other = |key: Result<DecodingKey, _>| key.ok().map(Material::Other);
+        let (possible, material) = match (text("kty")?, text("crv")) {
+            ("RSA", _) => (RSA, other(DecodingKey::from_rsa_components(part("n")?, part("e")?))),
+            ("EC", Some("P-256")) => (&[Algorithm::ES256][..], Material::p256(part("x")?, part("y")?)),
+            ("EC", Some("P-384")) => {
+                (&[Algorithm::ES384][..], other(DecodingKey::from_ec_components(part("x")?, part("y")?)))
+            }
+            ("OKP", Some("Ed25519")) => (&[Algorithm::EdDSA][..], other(DecodingKey::from_ed_components(part("x")?))),
             _ => return None,
         };
         let is_declared =
             |algorithm: &Algorithm| text("alg").is_none_or(|name| algorithm_named(name) == Some(*algorithm));
         let algorithms: Vec<Algorithm> = possible.iter().copied().filter(is_declared).collect();
-        (!algorithms.is_empty()).then_some(Self { id: text("kid").map(str::to_owned), algorithms, key: key.ok()? })
+        (!algorithms.is_empty()).then_some(Self { id: text("kid").map(str::to_owned), algorithms, material: material? })
+    }
+}
+
+impl Material {
+    fn p256(x: &str, y: &str) -> Option<Self> {
+        const UNCOMPRESSED: u8 = 4;
+        let point = [vec![UNCOMPRESSED], BASE64.decode(x).ok()?, BASE64.decode(y).ok()?].concat();
+        ParsedPublicKey::new(&ECDSA_P256_SHA256_FIXED, point).ok().map(Self::P256)
+    }
+
+    fn verifies(&self, jwt: &Jwt<'_>, algorithm: Algorithm) -> bool {
+        let message = jwt.signed_part.as_bytes();
+        match self {
+            Self::P256(key) => {
+                BASE64.decode(jwt.signature).is_ok_and(|signature| key.verify_sig(message, &signature).is_ok())
+            }
+            Self::Other(key) => jsonwebtoken::crypto::verify(jwt.signature, message, key, algorithm).unwrap_or(false),
+        }
     }
 }

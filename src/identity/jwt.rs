@@ -1,5 +1,5 @@
 //! The compact form of a signed JWT (RFC 7515). Members that perpro does not use are never looked at, whatever
-//! their type, which is why jsonwebtoken does only the cryptography.
+//! their type, which is why libraries do only the cryptography.
 
 use base64::{Engine, prelude::BASE64_URL_SAFE_NO_PAD};
 use jsonwebtoken::Algorithm;

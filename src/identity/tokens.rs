@@ -22,8 +22,8 @@ use crate::{
     },
 };
 
-/// Counted in the tokens' own bytes, since a user in many groups has a long one.
-const CACHE_BYTES: u64 = 16 << 20;
+/// Counted in the tokens' own bytes, since a user in many groups has a long one. Parsed, they take four times that.
+const CACHE_BYTES: u64 = 4 << 20;
 const USUAL_TOKEN_BYTES: usize = 700;
 
 /// A token that perpro signed, with a key still in force, and that has not expired. It may have been revoked.

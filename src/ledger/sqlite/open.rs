@@ -45,7 +45,7 @@ pub fn for_writing(path: &Path) -> Result<(Connection, File)> {
          PRAGMA secure_delete = ON;
          PRAGMA cache_size = -16000;
          PRAGMA temp_store = MEMORY;
-         PRAGMA wal_autocheckpoint = 8000;
+         PRAGMA wal_autocheckpoint = 4000;
          PRAGMA journal_size_limit = 67108864;",
     )?;
     for (done, migration) in (1..).zip(MIGRATIONS).skip(format) {

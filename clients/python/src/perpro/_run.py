@@ -2,6 +2,7 @@
 
 import contextlib
 import secrets
+import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -60,7 +61,8 @@ class Run:
                 arguments_json=self._arguments_json,
                 idempotency_key=self._key,
                 entities_json=entities_json,
-                attempt_id=secrets.token_hex(16),
+                # With the time first, the ledger's index of ids grows at its end and not all over.
+                attempt_id=f"{time.time_ns() // 1_000_000:012x}{secrets.token_hex(10)}",
                 tool_call_id=call.tool_call_id,
                 return_arguments=True,
             )
