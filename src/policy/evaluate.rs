@@ -226,12 +226,15 @@ impl<'a> Question<'a> {
 
     fn ask(&self, principal: &Party, candidates: &'a [Candidate], approved: Option<bool>) -> Answer<'a> {
         let evaluator = LazyCell::new(|| self.evaluator(principal, approved));
-        let holds = |condition| evaluator.interpret(condition, &HashMap::new()).map(|value| value != false.into());
         let mut answer = Answer::default();
         for Candidate { policy, .. } in candidates.iter().filter(|it| principal.is_in(it.audience)) {
-            match policy.condition.as_ref().map_or(Ok(true), holds) {
-                Ok(true) => answer.matched.push(policy),
-                Ok(false) => {}
+            let Some(condition) = &policy.condition else {
+                answer.matched.push(policy);
+                continue;
+            };
+            match evaluator.interpret(condition, &HashMap::new()) {
+                Ok(value) if value == false.into() => {}
+                Ok(_) => answer.matched.push(policy),
                 Err(error) => answer.errors.push((policy, error)),
             }
         }

@@ -3,6 +3,7 @@
 mod compile;
 mod directory;
 mod entities;
+mod entity_list;
 mod evaluate;
 mod grantees;
 mod input;

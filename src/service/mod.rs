@@ -5,6 +5,7 @@ mod approvals;
 mod attempts;
 mod authorize;
 mod callers;
+mod case;
 mod exchange;
 mod journal;
 mod own_agents;

@@ -223,7 +223,7 @@ def test_defaults_are_shown_at_any_depth(trusting, provider, new_job, visitor):
 
         assert [" ".join(text.split()) for text in visitor.page.locator(".argument").all_inner_texts()] == [
             "copies (not given: the tool's default) 3",
-            '''options (with the tool's defaults) { "notify_all": true }''',
+            """options (with the tool's defaults) { "notify_all": true }""",
         ]
 
 

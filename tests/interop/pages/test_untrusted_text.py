@@ -79,7 +79,9 @@ def test_markup_in_an_address_stays_text(sam):
     assert response.status in (403, 404)
     assert sam.page.locator(PLANTED).count() == 0
 
-    sam.open("/sign-in/callback/idp?error=<img data-planted>&error_description=<img data-planted>&state=<img data-planted>")
+    sam.open(
+        "/sign-in/callback/idp?error=<img data-planted>&error_description=<img data-planted>&state=<img data-planted>"
+    )
     assert sam.page.locator(PLANTED).count() == 0
 
 
