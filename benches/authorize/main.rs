@@ -32,10 +32,10 @@ struct Options {
     /// The rows to measure [default: all]
     #[arg(long, value_delimiter = ',')]
     only: Vec<Row>,
-    #[arg(long, default_value_t = 5, value_parser = clap::value_parser!(u32).range(1..))]
+    #[arg(long, default_value_t = 11, value_parser = clap::value_parser!(u32).range(1..))]
     rounds: u32,
     /// The length of a round at saturation
-    #[arg(long, default_value_t = 4, value_parser = clap::value_parser!(u64).range(1..))]
+    #[arg(long, default_value_t = 2, value_parser = clap::value_parser!(u64).range(1..))]
     seconds: u64,
     /// The records in the full ledger
     #[arg(long, default_value_t = 1_000_000)]

@@ -25,8 +25,8 @@ const TOKENS_A_SECOND: usize = 12_000;
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, clap::ValueEnum)]
 pub enum Row {
     Ceiling,
-    Small,
     Huge,
+    Small,
     Changes,
     All,
     Opa,

@@ -55,7 +55,7 @@ impl KeySet {
         self.0.is_empty()
     }
 
-    pub(super) fn verify(&self, jwt: &Jwt<'_>) -> Result<(), Unverified> {
+    pub(super) fn verify<Claims>(&self, jwt: &Jwt<'_, Claims>) -> Result<(), Unverified> {
         let algorithm = jwt.algorithm().map_err(Unverified::Refused)?;
         let key_id = jwt.key_id();
         let named = || self.0.iter().filter(|key| key_id.is_none() || key.id.is_none() || key.id.as_deref() == key_id);
@@ -113,7 +113,7 @@ impl Material {
         ParsedPublicKey::new(&ECDSA_P256_SHA256_FIXED, point).ok().map(Self::P256)
     }
 
-    fn verifies(&self, jwt: &Jwt<'_>, algorithm: Algorithm) -> bool {
+    fn verifies<Claims>(&self, jwt: &Jwt<'_, Claims>, algorithm: Algorithm) -> bool {
         let message = jwt.signed_part.as_bytes();
         match self {
             Self::P256(key) => {

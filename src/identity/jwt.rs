@@ -3,14 +3,15 @@
 
 use base64::{Engine, prelude::BASE64_URL_SAFE_NO_PAD};
 use jsonwebtoken::Algorithm;
+use serde::Deserialize;
 
 use super::Refusal;
 use crate::{json::Json, model::text::quote};
 
-pub struct Jwt<'a> {
+pub struct Jwt<'a, Claims = Json> {
     pub header: Json,
     /// Not yet verified.
-    pub claims: Json,
+    pub claims: Claims,
     pub claims_text: String,
     pub signed_part: &'a str,
     pub signature: &'a str,
@@ -19,10 +20,35 @@ pub struct Jwt<'a> {
 impl<'a> Jwt<'a> {
     /// `None` for what does not even begin like one: an opaque or an encrypted token.
     pub fn parse(token: &'a str) -> Option<Result<Self, Refusal>> {
+        Jwt::with_claims(token, object)
+    }
+
+    /// The claim before any check, to find whose keys to check it with.
+    pub fn issuer(&self) -> Option<&str> {
+        self.claims.get("iss")?.as_str()
+    }
+}
+
+/// For a caller that reads the other claims from their text, once it is verified.
+#[derive(Deserialize)]
+pub struct IssuerOnly {
+    pub iss: Option<String>,
+}
+
+impl<'a> Jwt<'a, IssuerOnly> {
+    pub fn skim(token: &'a str) -> Option<Result<Self, Refusal>> {
+        // Serde's own message may quote a claim.
+        let whole = |text: &str| object(text).map(|_| IssuerOnly { iss: None });
+        Jwt::with_claims(token, |text| serde_json::from_str(text).or_else(|_| whole(text)))
+    }
+}
+
+impl<'a, Claims> Jwt<'a, Claims> {
+    fn with_claims(token: &'a str, read: impl Fn(&str) -> Result<Claims, String>) -> Option<Result<Self, Refusal>> {
         let (signed_part, signature) = token.rsplit_once('.')?;
         let (header, claims) = signed_part.split_once('.').filter(|(_, claims)| !claims.contains('.'))?;
-        let (header, _) = decode(header).ok()?;
-        Some(match decode(claims) {
+        let header = object(&decode(header).ok()?).ok()?;
+        Some(match decode(claims).and_then(|text| Ok((read(&text)?, text))) {
             Ok((claims, claims_text)) => Ok(Self { header, claims, claims_text, signed_part, signature }),
             Err(why) => Err(Refusal::invalid("is malformed", format!("its claims are {why}"))),
         })
@@ -30,11 +56,6 @@ impl<'a> Jwt<'a> {
 
     pub fn key_id(&self) -> Option<&str> {
         self.header.get("kid")?.as_str()
-    }
-
-    /// The claim before any check, to find whose keys to check it with.
-    pub fn issuer(&self) -> Option<&str> {
-        self.claims.get("iss")?.as_str()
     }
 
     pub fn algorithm(&self) -> Result<Algorithm, Refusal> {
@@ -68,11 +89,14 @@ pub fn not_a_jwt() -> Refusal {
     Refusal::invalid("is not a signed JWT", cause)
 }
 
-fn decode(part: &str) -> Result<(Json, String), String> {
+fn decode(part: &str) -> Result<String, String> {
     let bytes = BASE64_URL_SAFE_NO_PAD.decode(part).map_err(|_| "not base64url")?;
-    let text = String::from_utf8(bytes).map_err(|_| "not UTF-8")?;
-    match Json::parse(&text, 2 * Json::DEFAULT_DEPTH) {
-        Ok(object @ Json::Object(_)) => Ok((object, text)),
+    Ok(String::from_utf8(bytes).map_err(|_| "not UTF-8")?)
+}
+
+fn object(text: &str) -> Result<Json, String> {
+    match Json::parse(text, 2 * Json::DEFAULT_DEPTH) {
+        Ok(object @ Json::Object(_)) => Ok(object),
         Ok(_) => Err("not a JSON object".into()),
         Err(error) => Err(format!("not usable: {error}")),
     }

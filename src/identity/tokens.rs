@@ -102,10 +102,10 @@ impl Tokens {
     }
 
     fn verify_signature(&self, token: &str, keys: &Keyring) -> Result<VerifiedToken, Refusal> {
-        let jwt = Jwt::parse(token)
+        let jwt = Jwt::skim(token)
             .ok_or_else(|| Refusal { cause: "it is not in JWS compact form".into(), ..not_a_jwt() })??;
-        if jwt.issuer() != Some(&self.issuer) {
-            let cause = format!("its iss is {}; expected {}", quote_all(jwt.issuer()), quote(&self.issuer));
+        if jwt.claims.iss.as_ref() != Some(&self.issuer) {
+            let cause = format!("its iss is {}; expected {}", quote_all(&jwt.claims.iss), quote(&self.issuer));
             return Err(Refusal::invalid(
                 "was not issued by this service; a user's token has to be exchanged first",
                 cause,

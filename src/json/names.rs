@@ -38,8 +38,12 @@ impl DeclaredNames {
         Self { patterns: patterns.filter_map(|(pattern, _)| compile(pattern)).collect(), plain }
     }
 
+    pub fn is_property(&self, name: &str) -> bool {
+        self.plain.binary_search_by(|known| known.as_str().cmp(name)).is_ok()
+    }
+
     pub fn find_undeclared(&self, root: &Value, arguments: &Json, faults: &mut Vec<Fault>) {
-        let is_plain = |(name, value)| !is_container(value) && self.plain.binary_search(name).is_ok();
+        let is_plain = |(name, value): (&String, &Json)| !is_container(value) && self.is_property(name);
         if arguments.as_object().is_some_and(|members| members.iter().all(is_plain)) {
             return;
         }

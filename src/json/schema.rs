@@ -60,6 +60,11 @@ impl Schema {
         &self.hash
     }
 
+    /// Whether the name is in the schema's own `properties`. Its branches may declare more.
+    pub fn has_property(&self, name: &str) -> bool {
+        self.names.is_property(name)
+    }
+
     /// Formats that check nothing because they are a slip for a known one, each with that one.
     pub fn misspelt_formats(&self) -> Vec<(&str, String)> {
         let options = jsonschema::options();

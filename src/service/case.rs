@@ -69,12 +69,15 @@ impl<'a> Case<'a> {
         let Ok(arguments) = self.arguments.json() else { return entry };
         entry.fingerprint = self.fingerprint().to_owned();
         entry.arguments = self.tool.and_then(|tool| tool.loggable(arguments));
-        let declared = self.bundle.arguments(&self.tool_id);
+        let is_declared = |name| {
+            self.tool.is_some_and(|tool| tool.input.has_property(name))
+                || self.bundle.arguments(&self.tool_id).is_some_and(|declared| declared.declares(name))
+        };
         let given = arguments.as_object().into_iter().flat_map(|members| members.keys());
         let withheld = given.filter(|name| entry.arguments.as_ref().is_none_or(|logged| logged.get(name).is_none()));
         // A name that the model made up is the model's text too.
         let mut withheld: Vec<&str> =
-            withheld.map(|name| if declared.is_some_and(|it| it.declares(name)) { name } else { "*" }).collect();
+            withheld.map(String::as_str).map(|name| if is_declared(name) { name } else { "*" }).collect();
         withheld.sort_unstable();
         withheld.dedup();
         entry.withheld = withheld.into_iter().map(str::to_owned).collect();
