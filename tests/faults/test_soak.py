@@ -9,7 +9,7 @@ from rig.load import Load
 
 ROUND_SECONDS = 0.25
 PARTS = 5
-# Long tokens fill the server's cache of them within four minutes. Until it is full, memory is meant to grow.
+# Long tokens soon fill the server's cache of them. Until it is full, memory is meant to grow.
 GROUPS = ["support", *(f"group-{number:030}" for number in range(400))]
 
 

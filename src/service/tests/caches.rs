@@ -33,9 +33,9 @@ impl History {
     async fn step(&mut self) -> &'static str {
         let Self { w, original, held, dice } = self;
         let admin = caller("admin");
-        let Some(one) = held.iter().rev().nth(dice.below(4)).cloned() else { return self.delegate().await };
-        match dice.below(40) {
-            0..4 => return self.delegate().await,
+        let Some(one) = held.iter().rev().nth(dice.below(2)).cloned() else { return self.delegate().await };
+        match dice.below(70) {
+            0..4 | 66.. => return self.delegate().await,
             4..7 => w.clock.advance(dice.pick(&["1ms", "5m", "10m", "899999ms"])),
             7 => return outcome(&w.service().revoke_any(&admin, Revocable(Target::Token, one.orders)).await),
             8 => w.revoke(Target::Delegation, &one.delegation_id).await,
@@ -58,8 +58,8 @@ impl History {
                 w.service().rotate_key(&admin).await.unwrap();
                 w.service().retire_key(&admin, old).await.unwrap();
             }
-            14..18 => return w.answer(&call(&one.mail, "mail/read_inbox", "", "")).await,
-            18..24 => {
+            14..28 => return w.answer(&call(&one.mail, "mail/read_inbox", "", "")).await,
+            28..42 => {
                 let (arguments, key) = (r#"{"to": ["bob@evil.test"], "body": ""}"#, dice.below(1000).to_string());
                 return w.answer(&call(&one.mail, "mail/send_email", arguments, &key)).await;
             }
@@ -86,7 +86,7 @@ async fn caches_change_no_answer_across_expiry_revocation_and_reload() {
     let mut seen = BTreeMap::<&str, usize>::new();
     for seed in 0..6 {
         let (mut cached, mut uncached) = (History::new(seed).await, History::new(seed).await);
-        for step in 0..120 {
+        for step in 0..150 {
             uncached.w.service().tokens.forget();
             uncached.w.service().exposures.clear();
             let expected = uncached.step().await;
