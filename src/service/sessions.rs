@@ -125,7 +125,7 @@ fn refuse(refusal: Refusal) -> Problem {
     Usage::SignIn.refuse(refusal).problem
 }
 
-/// What a form carries to show that it came from one of this session's own pages.
+/// What a form carries to show that it came from a page served to the holder of the cookie.
 pub fn form_token(session_secret: &str) -> String {
     derive(session_secret, "form", "")
 }

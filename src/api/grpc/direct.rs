@@ -1,4 +1,4 @@
-//! The two requests that every tool call makes, taken past tonic's router and codec, which cost as much as a decision.
+//! The two requests that every tool call makes, taken past tonic's router and codec to spare their cost.
 //! Whatever is not one plain, valid message is left to tonic.
 
 use std::convert::Infallible;

@@ -12,6 +12,9 @@ use super::Result;
 /// Three names have to fit in one entry of an index.
 const MAX_NAME_BYTES: usize = 600;
 
+/// The database's time in milliseconds, as it is when the expression is evaluated.
+pub const NOW: &str = "floor(date_part('epoch', clock_timestamp()) * 1000)::BIGINT";
+
 pub type Params<'a> = &'a [&'a (dyn ToSql + Sync)];
 
 pub async fn all<T>(db: &Object, sql: &str, params: Params<'_>, read: impl Fn(&Row) -> Result<T>) -> Result<Vec<T>> {

@@ -4,14 +4,13 @@ use deadpool_postgres::Object;
 
 use super::{
     Result, Retention,
-    sql::{execute, number},
+    sql::{NOW, execute, number},
 };
 use crate::{clock::Clock, ledger::ROWS_PER_SWEEP, model::Time};
 
 /// Rows that a transaction or another replica's sweep holds are left for the next time.
 pub async fn sweep(db: &Object, retention: Retention, clock: &dyn Clock) -> Result<bool> {
-    let time = "SELECT floor(date_part('epoch', clock_timestamp()) * 1000)::BIGINT";
-    let now = clock.given_database_time(Time(number(db, time, &[]).await?));
+    let now = clock.given_database_time(Time(number(db, &format!("SELECT {NOW}"), &[]).await?));
     let batch = |table: &str, condition: &str| {
         format!(
             "ctid = ANY (ARRAY(SELECT ctid FROM perpro_{table} WHERE {condition} LIMIT {ROWS_PER_SWEEP} FOR UPDATE SKIP LOCKED))"

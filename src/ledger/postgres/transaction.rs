@@ -1,6 +1,6 @@
 //! One job as one transaction. Advisory locks, always taken in the order below, make it behave as if it ran alone.
 
-use std::convert::Infallible;
+use std::{convert::Infallible, sync::LazyLock};
 
 use deadpool_postgres::Object;
 
@@ -93,11 +93,16 @@ async fn begin<'a>(
     locks: &[Lock],
 ) -> Result<impl Future<Output = Result<Time>> + use<'a>> {
     let (keys, sharing): (Vec<i64>, Vec<bool>) = locks.iter().map(|lock| (lock.key, lock.is_shared)).unzip();
-    let sql = "WITH taken AS MATERIALIZED (
-                   SELECT CASE WHEN is_shared THEN pg_advisory_xact_lock_shared(key) ELSE pg_advisory_xact_lock(key) END
-                   FROM unnest($1::BIGINT[], $2::BOOLEAN[]) AS wanted (key, is_shared))
-               SELECT floor(date_part('epoch', clock_timestamp()) * 1000)::BIGINT FROM (SELECT count(*) FROM taken) AS done";
-    let statement = db.prepare_cached(sql).await?;
+    static LOCK: LazyLock<String> = LazyLock::new(|| {
+        format!(
+            "WITH taken AS MATERIALIZED (
+                 SELECT CASE WHEN is_shared THEN pg_advisory_xact_lock_shared(key) ELSE pg_advisory_xact_lock(key) END
+                 FROM unnest($1::BIGINT[], $2::BOOLEAN[]) AS wanted (key, is_shared))
+             SELECT {} FROM (SELECT count(*) FROM taken) AS done",
+            sql::NOW
+        )
+    });
+    let statement = db.prepare_cached(&LOCK).await?;
     let begun = sql::send(db.batch_execute("BEGIN")).await?;
     let locked = sql::send(async move { db.query_one(&statement, &[&keys, &sharing]).await }).await?;
     Ok(async move {

@@ -1,9 +1,10 @@
 """An HTTP server on loopback that accepts every POST."""
 
-import threading
 from contextlib import contextmanager
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from http.server import BaseHTTPRequestHandler
 from typing import NamedTuple
+
+from support.loopback import serving
 
 
 class Post(NamedTuple):
@@ -24,9 +25,5 @@ def inbox(receive):
             self.send_header("content-length", "0")
             self.end_headers()
 
-    with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
-        threading.Thread(target=server.serve_forever, args=(0.05,), daemon=True).start()
-        try:
-            yield f"http://127.0.0.1:{server.server_port}"
-        finally:
-            server.shutdown()
+    with serving(Handler) as port:
+        yield f"http://127.0.0.1:{port}"

@@ -1,8 +1,9 @@
 """Somebody else's web site, on loopback."""
 
-import threading
 from contextlib import contextmanager
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from http.server import BaseHTTPRequestHandler
+
+from support.loopback import serving
 
 
 @contextmanager
@@ -16,9 +17,5 @@ def site(html, host="127.0.0.1"):
             self.end_headers()
             self.wfile.write(f"<!doctype html>{html}".encode())
 
-    with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
-        threading.Thread(target=server.serve_forever, args=(0.05,), daemon=True).start()
-        try:
-            yield f"http://{host}:{server.server_port}"
-        finally:
-            server.shutdown()
+    with serving(Handler) as port:
+        yield f"http://{host}:{port}"
