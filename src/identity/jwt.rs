@@ -3,7 +3,7 @@
 
 use base64::{Engine, prelude::BASE64_URL_SAFE_NO_PAD};
 use jsonwebtoken::Algorithm;
-use serde::Deserialize;
+use serde::de::DeserializeOwned;
 
 use super::Refusal;
 use crate::{json::Json, model::text::quote};
@@ -12,15 +12,39 @@ pub struct Jwt<'a, Claims = Json> {
     pub header: Json,
     /// Not yet verified.
     pub claims: Claims,
-    pub claims_text: String,
     pub signed_part: &'a str,
     pub signature: &'a str,
 }
 
-impl<'a> Jwt<'a> {
+/// Claims that are still in base64.
+pub struct Unread<'a>(&'a str);
+
+impl<'a> Jwt<'a, Unread<'a>> {
     /// `None` for what does not even begin like one: an opaque or an encrypted token.
+    pub fn split(token: &'a str) -> Option<Self> {
+        let (signed_part, signature) = token.rsplit_once('.')?;
+        let (header, claims) = signed_part.split_once('.').filter(|(_, claims)| !claims.contains('.'))?;
+        Some(Self { header: object(&decode(header).ok()?).ok()?, claims: Unread(claims), signed_part, signature })
+    }
+
+    /// For claims of a known shape. It gives no reason, since serde's may quote a claim.
+    pub fn claims_as<T: DeserializeOwned>(&self) -> Option<T> {
+        serde_json::from_str(&decode(self.claims.0).ok()?).ok()
+    }
+
+    pub fn read(self) -> Result<Jwt<'a>, Refusal> {
+        let Self { header, claims: Unread(claims), signed_part, signature } = self;
+        match decode(claims).and_then(|text| object(&text)) {
+            Ok(claims) => Ok(Jwt { header, claims, signed_part, signature }),
+            Err(why) => Err(Refusal::invalid("is malformed", format!("its claims are {why}"))),
+        }
+    }
+}
+
+impl<'a> Jwt<'a> {
+    /// `None` where [`Jwt::split`] gives that.
     pub fn parse(token: &'a str) -> Option<Result<Self, Refusal>> {
-        Jwt::with_claims(token, object)
+        Jwt::split(token).map(Jwt::read)
     }
 
     /// The claim before any check, to find whose keys to check it with.
@@ -29,31 +53,7 @@ impl<'a> Jwt<'a> {
     }
 }
 
-/// For a caller that reads the other claims from their text, once it is verified.
-#[derive(Deserialize)]
-pub struct IssuerOnly {
-    pub iss: Option<String>,
-}
-
-impl<'a> Jwt<'a, IssuerOnly> {
-    pub fn skim(token: &'a str) -> Option<Result<Self, Refusal>> {
-        // Serde's own message may quote a claim.
-        let whole = |text: &str| object(text).map(|_| IssuerOnly { iss: None });
-        Jwt::with_claims(token, |text| serde_json::from_str(text).or_else(|_| whole(text)))
-    }
-}
-
-impl<'a, Claims> Jwt<'a, Claims> {
-    fn with_claims(token: &'a str, read: impl Fn(&str) -> Result<Claims, String>) -> Option<Result<Self, Refusal>> {
-        let (signed_part, signature) = token.rsplit_once('.')?;
-        let (header, claims) = signed_part.split_once('.').filter(|(_, claims)| !claims.contains('.'))?;
-        let header = object(&decode(header).ok()?).ok()?;
-        Some(match decode(claims).and_then(|text| Ok((read(&text)?, text))) {
-            Ok((claims, claims_text)) => Ok(Self { header, claims, claims_text, signed_part, signature }),
-            Err(why) => Err(Refusal::invalid("is malformed", format!("its claims are {why}"))),
-        })
-    }
-
+impl<Claims> Jwt<'_, Claims> {
     pub fn key_id(&self) -> Option<&str> {
         self.header.get("kid")?.as_str()
     }

@@ -11,7 +11,7 @@ use serde::{Deserialize, Serialize};
 use super::{
     Fault, Keyring, Refusal,
     jwks::Unverified,
-    jwt::{Jwt, not_a_jwt},
+    jwt::{Jwt, Unread, not_a_jwt},
 };
 use crate::{
     json::Json,
@@ -26,7 +26,7 @@ use crate::{
 const CACHE_BYTES: u64 = 4 << 20;
 const USUAL_TOKEN_BYTES: usize = 700;
 
-/// A token that perpro signed, with a key still in force, and that has not expired. It may have been revoked.
+/// A token that perpro signed, with a key still in force. It may have expired, or been revoked.
 #[derive(Clone)]
 pub struct VerifiedToken {
     grant: Arc<Grant>,
@@ -34,8 +34,18 @@ pub struct VerifiedToken {
 }
 
 impl VerifiedToken {
-    pub fn grant(&self) -> &Arc<Grant> {
+    /// What it says, for the log. Nothing may be allowed on this alone.
+    pub fn claimed(&self) -> &Arc<Grant> {
         &self.grant
+    }
+
+    pub fn unexpired(&self, now: Time) -> Result<&Arc<Grant>, Refusal> {
+        let expires = self.grant.expires;
+        if expires <= now {
+            let cause = format!("its exp is {expires}, and it is now {now}");
+            return Err(Refusal::new(Fault::Expired, "has expired", cause));
+        }
+        Ok(&self.grant)
     }
 }
 
@@ -76,23 +86,12 @@ impl Tokens {
         Jwt::parse(token).and_then(Result::ok).is_some_and(is_unknown)
     }
 
-    pub fn verify(&self, token: &str, keys: &Keyring, now: Time) -> Result<VerifiedToken, Refusal> {
-        let verified = match self.verified.get(token).filter(|cached| keys.has(&cached.key_id)) {
-            Some(cached) => cached,
-            None => {
-                let verified = self.verify_signature(token, keys)?;
-                self.verified.insert(token.into(), verified.clone());
-                verified
-            }
-        };
-        let expires = verified.grant.expires;
-        if expires <= now {
-            return Err(Refusal::new(
-                Fault::Expired,
-                "has expired",
-                format!("its exp is {expires}, and it is now {now}"),
-            ));
+    pub fn verify(&self, token: &str, keys: &Keyring) -> Result<VerifiedToken, Refusal> {
+        if let Some(known) = self.verified.get(token).filter(|known| keys.has(&known.key_id)) {
+            return Ok(known);
         }
+        let verified = self.verify_signature(token, keys)?;
+        self.verified.insert(token.into(), verified.clone());
         Ok(verified)
     }
 
@@ -102,21 +101,29 @@ impl Tokens {
     }
 
     fn verify_signature(&self, token: &str, keys: &Keyring) -> Result<VerifiedToken, Refusal> {
-        let jwt = Jwt::skim(token)
-            .ok_or_else(|| Refusal { cause: "it is not in JWS compact form".into(), ..not_a_jwt() })??;
-        if jwt.claims.iss.as_ref() != Some(&self.issuer) {
-            let cause = format!("its iss is {}; expected {}", quote_all(&jwt.claims.iss), quote(&self.issuer));
-            return Err(Refusal::invalid(
+        let jwt = Jwt::split(token)
+            .ok_or_else(|| Refusal { cause: "it is not in JWS compact form".into(), ..not_a_jwt() })?;
+        let refusal = match keys.public.verify(&jwt) {
+            Ok(()) => match self.access_token(&jwt) {
+                Some(verified) => return Ok(verified),
+                None => Refusal::invalid("is malformed", "it is not an access token"),
+            },
+            Err(Unverified::NoSuchKey(refusal) | Unverified::Refused(refusal)) => refusal,
+        };
+        // The usual mistake is to send the user's own token, and its sender needs to hear that before all else.
+        match jwt.read()?.issuer() {
+            Some(issuer) if issuer == self.issuer => Err(refusal),
+            other => Err(Refusal::invalid(
                 "was not issued by this service; a user's token has to be exchanged first",
-                cause,
-            ));
+                format!("its iss is {}; expected {}", quote_all(other), quote(&self.issuer)),
+            )),
         }
-        keys.public.verify(&jwt).map_err(|(Unverified::NoSuchKey(refusal) | Unverified::Refused(refusal))| refusal)?;
-        let is_access_token = jwt.header.get("typ").and_then(Json::as_str) == Some("at+jwt");
-        let claims = serde_json::from_str::<Claims>(&jwt.claims_text).ok().filter(|_| is_access_token);
-        let (claims, key_id) =
-            claims.zip(jwt.key_id()).ok_or_else(|| Refusal::invalid("is malformed", "it is not an access token"))?;
-        Ok(VerifiedToken { grant: Arc::new(claims.into()), key_id: key_id.into() })
+    }
+
+    fn access_token(&self, signed: &Jwt<'_, Unread<'_>>) -> Option<VerifiedToken> {
+        let is_access_token = signed.header.get("typ").and_then(Json::as_str) == Some("at+jwt");
+        let claims = signed.claims_as::<Claims>().filter(|claims| is_access_token && claims.iss == self.issuer)?;
+        Some(VerifiedToken { grant: Arc::new(claims.into()), key_id: signed.key_id()?.into() })
     }
 
     /// What introspection shows: the claims without perpro's own.

@@ -3,7 +3,6 @@
 use super::{Caller, Report, Service, long_poll_deadline};
 use crate::{
     bundle::Bundle,
-    identity::Fault,
     ledger::{LogFilter, LogPage, Page, Paged},
     model::{Duration, Entry, Event, Kind, Problem, Time, text::suggest},
     rules::{
@@ -44,14 +43,15 @@ impl Service {
             Target::Token if id.len() == entry.id.len() && hex::decode(&id).is_ok() => {
                 warning = "a jti is not checked; the log shows each token's as token_id".into();
             }
-            Target::Token => match self.verify(&id, entry.time).await {
-                Ok(verified) => {
-                    entry.name_parties(verified.grant());
-                    (id, expires) = (verified.grant().token_id.clone(), verified.grant().expires);
-                }
-                Err(refusal) if refusal.fault == Fault::Expired => return Ok("the token had already expired".into()),
-                Err(_) => return Err(Kind::InvalidRequest.because("That is neither a perpro token nor a token's jti.")),
-            },
+            Target::Token => {
+                let neither = |_| Kind::InvalidRequest.because("That is neither a perpro token nor a token's jti.");
+                let verified = self.verify(&id).await.map_err(neither)?;
+                let Ok(grant) = verified.unexpired(entry.time) else {
+                    return Ok("the token had already expired".into());
+                };
+                entry.name_parties(grant);
+                (id, expires) = (grant.token_id.clone(), grant.expires);
+            }
             Target::Agent | Target::Delegation | Target::User => {}
         }
         self.revoke(target.named(&id), expires, entry).await?;

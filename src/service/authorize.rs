@@ -13,7 +13,7 @@ use crate::{
     identity::Refusal,
     json::Json,
     model::{
-        Backend, Entry, Event, Grant, Problem, Time,
+        Backend, Entry, Event, Grant, Problem,
         text::{quote, quote_all},
     },
     rules::{attempt, decision::Decision},
@@ -45,13 +45,13 @@ impl Service {
         let bundle = self.bundle.get();
         let backend = self.backend(&bundle, caller)?;
         self.check_request(&call)?;
-        let tool_id = format!("{}/{}", backend.name, call.tool);
+        let tool_id = [&backend.name, "/", &call.tool].concat();
         // Boxed, as are the slow paths below: the request's future is copied whole, several times.
         let mut entry = Box::new(self.entry(Event::Decision, caller));
         let decision_id = entry.id.clone();
 
         let mut arguments = None;
-        let (decision, grant) = match self.accept_token(&bundle, backend, &call.token, &entry).await {
+        let (decision, grant) = match self.accept_token(&bundle, backend, &call.token, &mut entry).await {
             Ok(grant) => {
                 let _room = self.room_to_parse(call.arguments_json.len() + call.entities_json.len()).await;
                 let case = Case::new(self, &bundle, backend, &grant, &call, tool_id);
@@ -66,12 +66,6 @@ impl Service {
             }
             Err(Refused { problem, cause }) => {
                 name_call(&mut entry, &bundle, &tool_id, &call);
-                // A token that is revoked, expired or misdirected still says whose it is.
-                if let Ok(verified) =
-                    self.sized(&call.token).and_then(|token| self.tokens.verify(token, &self.replica.keys(), Time(0)))
-                {
-                    entry.name_parties(verified.grant());
-                }
                 describe_span(caller, &entry);
                 entry.cause = cause.into();
                 (self.answer_without_ledger(problem.into(), entry).await?, None)
@@ -103,21 +97,18 @@ impl Service {
         bundle: &Bundle,
         backend: &Backend,
         token: &str,
-        entry: &Entry,
+        entry: &mut Entry,
     ) -> Result<Arc<Grant>, Refused> {
         let limit = self.config.limits.token_bytes;
         if token.len() > limit {
             return Err(Problem::too_large("The token is", token.len(), "token_bytes", limit).into());
         }
-        let grant = self.live_grant(bundle, token, entry.time).await.map_err(|refusal| Usage::Call.refuse(refusal))?;
-        // With a second backend in its audience, this one could replay it there.
-        let is_ours = |audience: &String| *audience == backend.name || backend.resource_uri.as_ref() == Some(audience);
-        if !grant.audience.iter().all(is_ours) {
-            let cause = format!("its aud is {}; expected only {}", quote_all(&grant.audience), quote(&backend.name));
-            let summary = "is not for this backend alone; the runtime must exchange it for one that is";
-            return Err(Usage::Call.refuse(Refusal::invalid(summary, cause)));
-        }
-        Ok(grant)
+        let token = self.verify(token).await.map_err(|refusal| Usage::Call.refuse(refusal))?;
+        self.in_force(bundle, &token, entry.time).and_then(|grant| only_for(backend, grant)).map_err(|refusal| {
+            // A token that is revoked, expired or misdirected still says whose it is.
+            entry.name_parties(token.claimed());
+            Usage::Call.refuse(refusal)
+        })
     }
 
     pub(super) async fn answer_without_ledger(
@@ -131,6 +122,16 @@ impl Service {
         }
         Ok(decision)
     }
+}
+
+/// With a second backend in a token's audience, the first could replay it there.
+fn only_for(backend: &Backend, grant: &Arc<Grant>) -> Result<Arc<Grant>, Refusal> {
+    let is_ours = |audience: &String| *audience == backend.name || backend.resource_uri.as_ref() == Some(audience);
+    if grant.audience.iter().all(is_ours) {
+        return Ok(Arc::clone(grant));
+    }
+    let cause = format!("its aud is {}; expected only {}", quote_all(&grant.audience), quote(&backend.name));
+    Err(Refusal::invalid("is not for this backend alone; the runtime must exchange it for one that is", cause))
 }
 
 fn describe_span(caller: &Caller, entry: &Entry) {

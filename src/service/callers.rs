@@ -1,5 +1,7 @@
 //! Who is calling. The caller is told only that its credentials failed; the log says why.
 
+use std::sync::Arc;
+
 use super::Service;
 use crate::{
     bundle::Bundle,
@@ -175,15 +177,31 @@ impl Service {
         self.issuers.verify(self.sized(token)?, self.clock.now()).await
     }
 
-    /// One of perpro's own tokens that is in force. Only its signature is remembered: the rest is checked each time.
-    pub(super) async fn live_grant(
+    /// One of perpro's own tokens that is in force.
+    pub(super) async fn live_grant(&self, bundle: &Bundle, token: &str, now: Time) -> Result<Arc<Grant>, Refusal> {
+        self.in_force(bundle, &self.verify(token).await?, now).cloned()
+    }
+
+    pub(super) async fn verify(&self, token: &str) -> Result<VerifiedToken, Refusal> {
+        let (token, keys) = (self.sized(token)?, self.replica.keys());
+        match self.tokens.verify(token, &keys) {
+            // Another replica may have just begun to sign with it.
+            Err(_) if self.tokens.names_unknown_key(token, &keys) => {
+                Box::pin(self.replica.catch_up(&self.ledger)).await.map_err(|_| out_of_touch())?;
+                self.tokens.verify(token, &self.replica.keys())
+            }
+            verified => verified,
+        }
+    }
+
+    /// Only a token's signature is remembered: this is checked each time.
+    pub(super) fn in_force<'a>(
         &self,
         bundle: &Bundle,
-        token: &str,
+        token: &'a VerifiedToken,
         now: Time,
-    ) -> Result<std::sync::Arc<Grant>, Refusal> {
-        let verified = self.verify(token, now).await?;
-        let grant = verified.grant();
+    ) -> Result<&'a Arc<Grant>, Refusal> {
+        let grant = token.unexpired(now)?;
         if let Some(revocation) = self.replica.fresh().map_err(|_| out_of_touch())?.revoked.find_for(grant) {
             return Err(revoked(revocation));
         }
@@ -193,19 +211,7 @@ impl Service {
                 "was revoked",
                 format!("the agent {} is no longer in the bundle", quote(name)),
             )),
-            None => Ok(std::sync::Arc::clone(grant)),
-        }
-    }
-
-    pub(super) async fn verify(&self, token: &str, now: Time) -> Result<VerifiedToken, Refusal> {
-        let (token, keys) = (self.sized(token)?, self.replica.keys());
-        match self.tokens.verify(token, &keys, now) {
-            // Another replica may have just begun to sign with it.
-            Err(_) if self.tokens.names_unknown_key(token, &keys) => {
-                Box::pin(self.replica.catch_up(&self.ledger)).await.map_err(|_| out_of_touch())?;
-                self.tokens.verify(token, &self.replica.keys(), now)
-            }
-            verified => verified,
+            None => Ok(grant),
         }
     }
 

@@ -36,7 +36,7 @@ impl Service {
         let token = self
             .sized(token)
             .map_err(|refusal| Kind::InvalidRequest.because(format!("The token {}.", refusal.summary)))?;
-        let verified = match self.verify(token, self.clock.now()).await {
+        let verified = match self.verify(token).await {
             Ok(verified) => verified,
             // Its key may have been retired while tokens that were exchanged from it live on.
             Err(refusal) if refusal.fault == Fault::Invalid && self.tokens.claims_to_be_ours(token) => {
@@ -49,7 +49,7 @@ impl Service {
             Err(refusal) if refusal.fault == Fault::Unavailable => return Err(Problem::unavailable()),
             Err(_) => return Ok(()),
         };
-        let grant = verified.grant();
+        let Ok(grant) = verified.unexpired(self.clock.now()) else { return Ok(()) };
         if grant.agent() != agent.name {
             return Err(Kind::Forbidden.because("Only a token's own agent can revoke it."));
         }

@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use prometheus_client::{
+    encoding::EncodeLabelSet,
     metrics::{
         counter::Counter,
         family::Family,
@@ -14,11 +15,25 @@ use prometheus_client::{
 
 type Labels<const N: usize> = [(&'static str, &'static str); N];
 
+// The labels that every call looks up are structs, whose names need no hashing.
+#[derive(Clone, PartialEq, Eq, Hash, Debug, EncodeLabelSet)]
+struct OfRequest {
+    method: &'static str,
+    result: &'static str,
+}
+
+#[derive(Clone, PartialEq, Eq, Hash, Debug, EncodeLabelSet)]
+struct OfDecision {
+    backend: String,
+    decision: &'static str,
+    problem: &'static str,
+}
+
 pub struct Metrics {
     registry: Registry,
-    requests: Family<Labels<2>, Counter>,
+    requests: Family<OfRequest, Counter>,
     durations: Family<Labels<1>, Histogram>,
-    decisions: Family<[(&'static str, String); 3], Counter>,
+    decisions: Family<OfDecision, Counter>,
     reloads: Family<Labels<2>, Counter>,
     stale_bundles: Family<Labels<1>, Gauge>,
     shadow: Family<Labels<1>, Counter>,
@@ -67,13 +82,12 @@ impl Metrics {
     }
 
     pub fn request(&self, method: &'static str, result: &'static str, took: Duration) {
-        self.requests.get_or_create(&[("method", method), ("result", result)]).inc();
+        self.requests.get_or_create(&OfRequest { method, result }).inc();
         self.durations.get_or_create(&[("method", method)]).observe(took.as_secs_f64());
     }
 
     pub fn decision(&self, backend: &str, decision: &'static str, problem: &'static str) {
-        let labels = [("backend", backend.into()), ("decision", decision.into()), ("problem", problem.into())];
-        self.decisions.get_or_create(&labels).inc();
+        self.decisions.get_or_create(&OfDecision { backend: backend.into(), decision, problem }).inc();
     }
 
     pub fn reload(&self, bundle: &'static str, loaded: bool) {

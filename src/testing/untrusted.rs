@@ -64,13 +64,11 @@ impl Checks {
     /// The text is never a token. As signed claims it names a user only if it is for perpro and unexpired.
     pub fn token(&self, text: &str) -> bool {
         let verify = |token: &str| self.runtime.block_on(self.issuers.verify(token, NOW));
-        assert!(verify(text).is_err() && self.tokens.verify(text, &self.keyring, NOW).is_err());
+        let is_own = |token: &str| self.tokens.verify(token, &self.keyring).is_ok();
+        assert!(verify(text).is_err() && !is_own(text));
         let Ok(claims) = Json::parse(text, 64) else { return false };
         let signed = self.key.sign(&claims).unwrap();
-        assert!(
-            self.tokens.verify(&signed, &self.keyring, NOW).is_err()
-                || claims.get("iss") == Some(&Json::String("own".into()))
-        );
+        assert!(!is_own(&signed) || claims.get("iss") == Some(&Json::String("own".into())));
         let Ok(user) = verify(&signed).and_then(|verified| verified.as_user(&self.bundle)) else { return false };
         assert!(claims.get("aud").unwrap().one_or_many().contains(&Json::String("perpro".into())));
         assert!(NOW < user.expires && !user.user.id.is_empty() && claims.get("act").is_none());

@@ -78,6 +78,34 @@ async fn only_a_live_token_for_this_backend_alone_is_taken() {
 }
 
 #[tokio::test]
+async fn a_refused_token_is_logged_with_its_cause_and_with_its_parties_only_if_they_are_proven() {
+    let w = World::new(Engine::Sqlite).await;
+    let logged = async |token: &str| {
+        let id = w.try_call(read(token)).await.unwrap().decision_id;
+        w.log(LogFilter { id, ..LogFilter::default() }).await.remove(0)
+    };
+    let (expired, revoked) = (w.token("orders").await, w.token("orders").await);
+    w.revoke(Target::Token, &revoked).await;
+    let (grant, keys) = (w.try_call(read(&expired)).await.unwrap().grant.unwrap(), w.service().replica.keys());
+    let [header, claims, signature] = expired.split('.').collect::<Vec<_>>()[..] else { panic!() };
+    for (token, cause, user) in [
+        (w.token("mail").await, "its aud is \"mail\"", "alice"),
+        (revoked.clone(), "was revoked", "alice"),
+        (w.user(json!({})), "its iss is \"https://idp.example.com\"", ""),
+        (Tokens::new("elsewhere").mint(&grant, &keys).unwrap(), "its iss is \"elsewhere\"", ""),
+        (keys.signing().unwrap().sign(&json!({ "iss": w.service().config.url })).unwrap(), "not an access token", ""),
+        (format!("{header}.{claims}.{}", revoked.rsplit('.').next().unwrap()), "signature does not verify", ""),
+        (format!("{header}.!.{signature}"), "its claims are not base64url", ""),
+    ] {
+        let entry = logged(&token).await;
+        assert!(entry.cause.contains(cause) && entry.user == user, "{entry:?}");
+    }
+    w.clock.advance("15m");
+    let entry = logged(&expired).await;
+    assert_eq!([entry.problem, entry.user, entry.agent], ["token-expired", "alice", "support-bot"]);
+}
+
+#[tokio::test]
 async fn facts_decide_and_a_missing_resource_looks_like_someone_elses() {
     let owners_only = r#"forbid (principal is User, action == Action::"orders/cancel_order", resource) unless { resource.owner == principal };"#;
     let w = World::with(Engine::Sqlite, Files::example().policy(owners_only)).await;
