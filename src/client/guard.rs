@@ -1,6 +1,10 @@
 //! The backend's side: authorize, run once, keep the lease, report.
 
-use std::{convert::Infallible, time::Duration};
+use std::{
+    convert::Infallible,
+    sync::atomic::{AtomicU32, Ordering},
+    time::Duration,
+};
 
 use opentelemetry::{Context, trace::FutureExt};
 use serde::{Serialize, de::DeserializeOwned};
@@ -116,7 +120,9 @@ impl Guard {
             tool_call_id: call.tool_call_id.clone(),
             return_arguments: true,
         };
+        let tries = AtomicU32::new(0);
         let rpc = |channel, request| async {
+            tries.fetch_add(1, Ordering::Relaxed);
             Client::new(channel).max_decoding_message_size(usize::MAX).authorize(request).await
         };
         let reply = self.0.request(request, rpc).await.map_err(|problem| match problem.name() {
@@ -136,6 +142,10 @@ impl Guard {
                 Err(problem)
             }
             Ok(reply) if is_own_unknown(&reply) => Err(self.give_up(gave_up).await),
+            Ok(reply) if reply.decision() != Decision::Allow && tries.load(Ordering::Relaxed) > 1 => {
+                self.give_up(gave_up).await;
+                Ok(reply)
+            }
             reply => reply,
         }
     }

@@ -2,7 +2,7 @@
 
 use std::{
     sync::{
-        Arc,
+        Arc, Mutex,
         atomic::{AtomicUsize, Ordering},
     },
     time::Duration,
@@ -228,7 +228,56 @@ async fn a_guard_that_hears_nothing_runs_nothing_and_gives_the_key_back() {
     assert_eq!(run(Guard::new(&deaf, "orders", &server.secret("orders")).unwrap()).await, "unavailable");
     assert_eq!(run(Guard::new(&client::Server::new(server.url()), "orders", "wrong").unwrap()).await, "backend-error");
     eventually("the key is free", async || run(guard(&server, &server.url())).await == "\"ran\"").await;
-    assert!(Guard::new(&client::Server::new("http://perpro.example"), "orders", "secret").is_err());
+    let remote = client::Server::new("http://perpro.example");
+    assert_eq!(
+        [remote.clone(), remote.with_plaintext()].map(|it| Guard::new(&it, "orders", "secret").is_ok()),
+        [false, true]
+    );
+}
+
+#[tokio::test]
+async fn a_guard_gives_the_key_back_when_the_repeat_of_a_lost_allow_is_refused() {
+    let server = Project::new().serve();
+    let (token, asked) = (server.token("orders").await, AtomicUsize::new(0));
+    let delegation_id = server.authorize(read(&token)).await.delegation_id;
+    let revoke = Mutex::new(server.command(&["revoke", "--delegation", &delegation_id]));
+    let proxy = lossy_proxy(&server, move |path| {
+        let earlier = path.ends_with("/Authorize").then(|| asked.fetch_add(1, Ordering::Relaxed));
+        if earlier == Some(1) {
+            assert!(revoke.lock().unwrap().output().unwrap().status.success());
+        }
+        earlier == Some(0)
+    });
+    let guard = guard(&server, &proxy.await);
+    let run = async |token| {
+        let call = Call::new(token, REFUND).with_key("k");
+        shown(guard.run("refund_order", call, |_, _: Value| async { Ok("ran") }).await)
+    };
+    assert_eq!([run(token).await, run(server.token("orders").await).await], ["token-revoked", "\"ran\""]);
+}
+
+#[tokio::test]
+async fn a_client_trusts_its_own_authority_and_sends_its_scope_and_tool_call_id() {
+    let (project, certified) = (Project::new(), rcgen::generate_simple_self_signed(["127.0.0.1".to_owned()]).unwrap());
+    project.write("tls.pem", &certified.cert.pem()).write("tls.key", &certified.signing_key.serialize_pem());
+    project.setting("tls_certificate_file = \"tls.pem\"\ntls_key_file = \"tls.key\"");
+    let server = project.serve();
+    let url = format!("https://{}", server.address);
+    let trusting = client::Server::new(&url).with_ca_pem(certified.cert.pem());
+    let agent = Agent::new(&trusting, "support-bot", &server.secret("support-bot")).unwrap();
+    let reading = agent.delegate(server.dev_token("alice"), Terms::new(["orders"]).with_scope("orders:read")).await;
+    let reading = reading.unwrap();
+    let step = Step::new("task", 1, "orders/refund_order", REFUND).with_tool_call_id("call-7");
+    let guard = Guard::new(&trusting, "orders", &server.secret("orders")).unwrap();
+    let send = |call| guard.run("refund_order", call, |_, _: Value| async { Ok("ran") });
+    assert_eq!(shown(reading.call(&step, send).await), "insufficient-scope");
+    server.run(&format!("log --json --url {url} --ca-file tls.pem")).is(0, &["call-7"]);
+
+    let stranger = rcgen::generate_simple_self_signed(["127.0.0.1".to_owned()]).unwrap().cert.pem();
+    let doubting = trusting.with_ca_pem(stranger).with_timeout(Duration::from_millis(300));
+    let guard = Guard::new(&doubting, "orders", &server.secret("orders")).unwrap();
+    let call = Call::new(reading.token("orders").await.unwrap(), REFUND);
+    assert_eq!(shown(guard.run("refund_order", call, |_, _: Value| async { Ok("ran") }).await), "unavailable");
 }
 
 #[tokio::test]
