@@ -1,12 +1,15 @@
 //! An identity provider on loopback that answers what a test tells it to.
 
-use std::sync::Mutex;
+use std::{net::SocketAddr, path::Path, sync::Mutex};
 
 use axum::{
     extract::{Request, State},
     http::StatusCode,
     response::{IntoResponse, Response},
+    serve::Listener,
 };
+use tokio::net::{TcpListener, TcpStream};
+use tokio_rustls::{TlsAcceptor, server::TlsStream};
 
 use super::*;
 
@@ -25,11 +28,20 @@ pub struct Mock(pub Arc<Mutex<Served>>);
 
 impl Mock {
     pub async fn start() -> Self {
-        let (mock, socket) = (Self::default(), tokio::net::TcpListener::bind("127.0.0.1:0").await.unwrap());
-        mock.0.lock().unwrap().url = format!("http://{}", socket.local_addr().unwrap());
-        tokio::spawn(
-            axum::serve(socket, axum::Router::new().fallback(Self::answer).with_state(mock.clone())).into_future(),
-        );
+        Self::serve("http", TcpListener::bind("127.0.0.1:0").await.unwrap())
+    }
+
+    /// With the certificate and its key that are in `folder`, as `tls.pem` and `tls.key`.
+    pub async fn start_with_tls(folder: &Path) -> Self {
+        let tls = crate::api::tls_acceptor(&folder.join("tls.pem"), &folder.join("tls.key")).unwrap();
+        Self::serve("https", TlsListener(TcpListener::bind("127.0.0.1:0").await.unwrap(), tls))
+    }
+
+    fn serve(scheme: &str, listener: impl Listener<Addr = SocketAddr>) -> Self {
+        let mock = Self::default();
+        mock.0.lock().unwrap().url = format!("{scheme}://{}", listener.local_addr().unwrap());
+        let routes = axum::Router::new().fallback(Self::answer).with_state(mock.clone());
+        tokio::spawn(axum::serve(listener, routes).into_future());
         mock
     }
 
@@ -66,5 +78,25 @@ impl Mock {
 
     pub fn requests(&self, path: &str) -> Vec<(String, String, String)> {
         self.0.lock().unwrap().requests.iter().filter(|request| request.0 == path).cloned().collect()
+    }
+}
+
+struct TlsListener(TcpListener, TlsAcceptor);
+
+impl Listener for TlsListener {
+    type Io = TlsStream<TcpStream>;
+    type Addr = SocketAddr;
+
+    async fn accept(&mut self) -> (Self::Io, SocketAddr) {
+        loop {
+            let (stream, address) = self.0.accept().await.unwrap();
+            if let Ok(stream) = self.1.accept(stream).await {
+                return (stream, address);
+            }
+        }
+    }
+
+    fn local_addr(&self) -> std::io::Result<SocketAddr> {
+        self.0.local_addr()
     }
 }

@@ -71,6 +71,24 @@ async fn a_failing_provider_keeps_its_last_keys_and_stops_no_other() {
 }
 
 #[tokio::test]
+async fn a_provider_over_tls_is_believed_only_with_a_certificate_from_its_ca_file() {
+    let folder = tempfile::tempdir().unwrap();
+    for name in ["tls", "other"] {
+        let certified = rcgen::generate_simple_self_signed(["127.0.0.1".to_owned()]).unwrap();
+        std::fs::write(folder.path().join(format!("{name}.pem")), certified.cert.pem()).unwrap();
+        std::fs::write(folder.path().join(format!("{name}.key")), certified.signing_key.serialize_pem()).unwrap();
+    }
+    let (mock, key) = (Mock::start_with_tls(folder.path()).await, Signer::new("ES256", "k"));
+    mock.publish(&key);
+    let trusting = |name| format!("ca_file = '{}'", folder.path().join(name).display());
+    for (setting, expected) in
+        [(trusting("tls.pem"), "ok"), (trusting("other.pem"), "unavailable"), (String::new(), "unavailable")]
+    {
+        assert_eq!(mock.exchange(&mock.world(&setting).await, &key).await, expected, "{setting}");
+    }
+}
+
+#[tokio::test]
 async fn a_provider_that_never_answers_is_given_up_on() {
     let silent = tokio::net::TcpListener::bind("127.0.0.1:0").await.unwrap();
     tokio::time::pause();

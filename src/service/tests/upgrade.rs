@@ -1,31 +1,45 @@
 //! A ledger of each released format still opens, whole. The files under `tests/fixtures` are never made again.
 
+use std::{fs, path::Path};
+
 use super::*;
+use crate::rules::Needs;
 
-const FORMAT_1: &[u8] = include_bytes!("../../../tests/fixtures/format-1.db");
-/// A token that it issued, with a total of 30,000 of which 300 is spent, and the id of its pending approval.
-const FORMAT_1_NAMES: &str = include_str!("../../../tests/fixtures/format-1.json");
-/// The same history on PostgreSQL, from `pg_dump --inserts`.
-const POSTGRES_FORMAT_1: &str = include_str!("../../../tests/fixtures/postgres-format-1.sql");
-const POSTGRES_FORMAT_1_NAMES: &str = include_str!("../../../tests/fixtures/postgres-format-1.json");
+on_each_engine!(a_ledger_of_each_format_keeps_all_that_it_held);
 
-on_each_engine!(a_ledger_of_format_1_keeps_all_that_it_held);
+async fn a_ledger_of_each_format_keeps_all_that_it_held(engine: Engine) {
+    for format in [1, 2] {
+        let (w, names) = open(engine, format).await;
+        check_calls(&w, &names).await;
+        let needs = Needs { session: Some("hash-of-a-cookie".into()), ..Needs::default() };
+        let session = w.service().ledger.read(needs).await.unwrap().session;
+        let held = session
+            .map(|it| (it.user.id, Vec::from_iter(it.user.groups), it.name, it.issuer, it.expires - it.signed_in));
+        let stored = ("sam".into(), vec!["supervisors".into()], "Sam Ó".into(), "corp".into(), Duration::minutes(60));
+        assert_eq!(held, (format >= 2).then_some(stored));
+    }
+}
 
-async fn a_ledger_of_format_1_keeps_all_that_it_held(engine: Engine) {
+/// Each fixture holds the same history; PostgreSQL's are from `pg_dump --inserts`. Its JSON file names a token with a
+/// total of 30,000 of which 300 is spent, a revoked token, and a pending approval.
+async fn open(engine: Engine, format: u32) -> (World, serde_json::Value) {
+    let prefix = if engine == Engine::Sqlite { "" } else { "postgres-" };
+    let fixture = Path::new(env!("CARGO_MANIFEST_DIR")).join(format!("tests/fixtures/{prefix}format-{format}"));
+    let text = |extension| fs::read_to_string(fixture.with_extension(extension)).unwrap();
     let mut w = World::new(Engine::Sqlite).await;
     w.stop().await;
-    let names = if engine == Engine::Sqlite {
-        std::fs::write(w.dir.path().join("perpro.db"), FORMAT_1).unwrap();
-        FORMAT_1_NAMES
+    if engine == Engine::Sqlite {
+        fs::write(w.dir.path().join("perpro.db"), fs::read(fixture.with_extension("db")).unwrap()).unwrap();
     } else {
         let url = empty_postgres().await;
-        on_postgres(&url, POSTGRES_FORMAT_1).await;
+        on_postgres(&url, &text("sql")).await;
         w.environment.insert("PERPRO_LEDGER".into(), url);
-        POSTGRES_FORMAT_1_NAMES
-    };
+    }
     w.restart().await;
-    assert!(w.service().session("none").await.unwrap().is_none());
-    let names: serde_json::Value = serde_json::from_str(names).unwrap();
+    (w, serde_json::from_str(&text("json")).unwrap())
+}
+
+async fn check_calls(w: &World, names: &serde_json::Value) {
     let [token, revoked, approval_id] =
         ["token", "revoked_token", "approval_id"].map(|name| names[name].as_str().unwrap());
 
