@@ -2,6 +2,8 @@
 
 use std::{collections::BTreeSet, fs, path::Path};
 
+use perpro::proto::{Decision, authorization_service_client::AuthorizationServiceClient};
+
 use crate::harness::*;
 
 const ROOT: &str = env!("CARGO_MANIFEST_DIR");
@@ -30,6 +32,28 @@ fn every_recipe_is_from_a_bundle_whose_tests_exercise_every_policy() {
         ["check", "test"].map(|command| serde_json::from_slice::<serde_json::Value>(&run(command).stdout).unwrap());
     assert_eq!([&check["diagnostics"], &test["unexercised"]].map(ToString::to_string), ["[]", "[]"]);
     assert_eq!(test["ok"], true);
+}
+
+#[tokio::test]
+async fn a_backend_can_be_added_as_the_policy_guide_says() {
+    let guide = include_str!("../../docs/policies.md").split("### Adding a backend").nth(1).unwrap();
+    let project = Project::new();
+    let made = project.run("secret --json").json();
+    let [secret, hash] = ["secret", "secret_sha256"].map(|name| made[name].as_str().unwrap());
+    project.write("secrets/billing", secret);
+    project.write("policies/backends/billing.toml", &blocks(guide, "toml")[0].replace("HASH", hash));
+    project.edit("policies/agents.toml", r#""mail"]"#, r#""mail", "billing"]"#);
+    project.edit("policies/agents.toml", r#""mail:send"]"#, r#""mail:send", "billing:read"]"#);
+    let permit = |whom| format!(r#"permit (principal {whom}, action in Action::"billing/*", resource);"#);
+    project.write(
+        "policies/billing.cedar",
+        &[r#"in Group::"support""#, r#"== Agent::"support-bot""#].map(permit).concat(),
+    );
+    project.run("check").is(0, &[]);
+    let server = project.serve();
+    let request = server.signed("billing", call(&server.token("billing").await, "get_invoice", r#"{"id": "7"}"#, ""));
+    let reply = AuthorizationServiceClient::new(server.channel.clone()).authorize(request).await.unwrap();
+    assert_eq!(reply.into_inner().decision(), Decision::Allow);
 }
 
 #[test]

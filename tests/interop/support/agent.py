@@ -39,12 +39,6 @@ class Job:
         """Only a supervisor may approve it."""
         return self.ask("refund_order", {"order_id": order_id, "amount": amount})
 
-    def ask_to_mail(self, body, to="eve@outside.test"):
-        """The trifecta guard holds it, so the user may approve it. Needs both backends."""
-        self.call("get_order", {"order_id": "9917"})
-        self.call("read_inbox", {}, backend="mail")
-        return self.ask("send_email", {"to": [to], "body": body}, backend="mail")
-
     def standing(self):
         """The problem that a read gets, or "live"."""
         reply = self.call("get_order", {"order_id": "9917"})
