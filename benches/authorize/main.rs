@@ -32,7 +32,7 @@ struct Options {
     /// The rows to measure [default: all]
     #[arg(long, value_delimiter = ',')]
     only: Vec<Row>,
-    #[arg(long, default_value_t = 11, value_parser = clap::value_parser!(u32).range(1..))]
+    #[arg(long, default_value_t = 15, value_parser = clap::value_parser!(u32).range(1..))]
     rounds: u32,
     /// The length of a round at saturation
     #[arg(long, default_value_t = 2, value_parser = clap::value_parser!(u64).range(1..))]
@@ -101,6 +101,7 @@ async fn measure(options: &Options) -> Result<Results> {
     let mut results = Results::default();
     for round in 1..=options.rounds {
         for (row, runner) in &runners {
+            process::flush_disks()?;
             let sample = runner.round(Duration::from_secs(options.seconds)).await.map_err(blame(*row))?;
             eprintln!("round {round}: {:6.0} a second: {}", sample.rate, row.title());
             results.samples.entry(*row).or_default().push(sample);

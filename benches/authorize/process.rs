@@ -49,6 +49,11 @@ pub fn folder() -> Result<TempDir> {
     Ok(tempfile::tempdir_in(env!("CARGO_TARGET_TMPDIR"))?)
 }
 
+/// So that what one row wrote or deleted is not left for the next to wait behind.
+pub fn flush_disks() -> Result<()> {
+    output(&mut Command::new("sync")).map(drop)
+}
+
 pub fn free_address() -> Result<SocketAddr> {
     Ok(TcpListener::bind("127.0.0.1:0")?.local_addr()?)
 }
