@@ -5,7 +5,7 @@ use std::sync::LazyLock;
 use rusqlite::{Connection, Params, params};
 use serde_json::to_string as json;
 
-use super::{Result, Retention};
+use super::{Result, Retention, records};
 use crate::{
     ledger::{ROWS_PER_SWEEP, expect_one_row, stored},
     model::{Line, Time},
@@ -26,11 +26,7 @@ pub fn change(db: &Connection, change: &Change) -> Result<()> {
             "UPDATE delegations SET exposure = ? WHERE id = ? AND exposure = ?",
             params![json(to)?, delegation_id, json(from)?],
         ),
-        Change::AddRecord(it) => write(
-            db,
-            "INSERT INTO records (backend, user, key, attempt_id, lease_end, body) VALUES (?, ?, ?, ?, ?, ?)",
-            params![it.key.backend, it.key.user, it.key.key, it.attempt_id, it.lease_end.0, json(it)?],
-        ),
+        Change::AddRecord(it) => records::add(db, it),
         Change::UpdateRecord { record: it, from_attempt } => {
             let (settled, result) = stored::settlement(it);
             write(

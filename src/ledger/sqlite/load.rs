@@ -3,7 +3,7 @@
 use rusqlite::{Connection, Params, Row, params};
 use serde::de::DeserializeOwned;
 
-use super::Result;
+use super::{Result, records};
 use crate::{
     ledger::stored,
     model::Time,
@@ -20,8 +20,7 @@ use crate::{
 
 pub fn rows(db: &Connection, needs: &Needs, now: Time, mut rows: Rows) -> Result<Rows> {
     if let Some(key) = &needs.record {
-        let sql = "SELECT body, result FROM records WHERE backend = ? AND user = ? AND key = ?";
-        rows.record = one(db, sql, [&key.backend, &key.user, &key.key], record)?;
+        rows.record = records::find(db, key)?;
         if rows.record.is_none() && needs.unsettled_up_to > 0 {
             let sql = "SELECT count(*) FROM (SELECT 1 FROM records INDEXED BY records_unsettled
                        WHERE backend = ? AND user = ? AND settled IS NULL AND lease_end <= ? LIMIT ?)";

@@ -4,6 +4,7 @@ mod apply;
 mod list;
 mod load;
 mod open;
+mod records;
 mod writer;
 
 use std::{

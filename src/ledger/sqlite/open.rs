@@ -8,12 +8,15 @@ use std::{
 
 use rusqlite::{Connection, OpenFlags, TransactionBehavior, config::DbConfig};
 
-use super::{Error, Result};
+use super::{Error, Result, records};
 use crate::{files::private, ledger::check_format};
 
 /// The format is the number of these that have run. A released one is never edited.
-const MIGRATIONS: [&str; 2] =
-    [include_str!("migrations/0001_initial.sql"), include_str!("migrations/0002_sessions.sql")];
+const MIGRATIONS: [&str; 3] = [
+    include_str!("migrations/0001_initial.sql"),
+    include_str!("migrations/0002_sessions.sql"),
+    include_str!("migrations/0003_record_keys.sql"),
+];
 /// "PPRO", in the file's header.
 const APPLICATION_ID: i64 = 0x5050_524f;
 pub const BUSY_TIMEOUT: Duration = Duration::from_secs(2);
@@ -48,6 +51,14 @@ pub fn for_writing(path: &Path) -> Result<(Connection, File)> {
          PRAGMA wal_autocheckpoint = 4000;
          PRAGMA journal_size_limit = 67108864;",
     )?;
+    records::define_key_hash(&db)?;
+    if (1..MIGRATIONS.len()).contains(&format) {
+        tracing::info!(
+            from = format,
+            to = MIGRATIONS.len(),
+            "migrating the ledger, which takes longer the larger it is"
+        );
+    }
     for (done, migration) in (1..).zip(MIGRATIONS).skip(format) {
         let transaction = db.transaction_with_behavior(TransactionBehavior::Immediate)?;
         transaction.execute_batch(migration)?;
