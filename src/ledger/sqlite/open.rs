@@ -51,22 +51,27 @@ pub fn for_writing(path: &Path) -> Result<(Connection, File)> {
          PRAGMA wal_autocheckpoint = 4000;
          PRAGMA journal_size_limit = 67108864;",
     )?;
-    records::define_key_hash(&db)?;
-    if (1..MIGRATIONS.len()).contains(&format) {
+    if format < MIGRATIONS.len() {
+        migrate(&mut db, format)?;
+    }
+    Ok((db, lock))
+}
+
+/// All steps or none, so that after a failure the older perpro still opens the file.
+fn migrate(db: &mut Connection, format: usize) -> Result<()> {
+    if format > 0 {
         tracing::info!(
             from = format,
             to = MIGRATIONS.len(),
             "migrating the ledger, which takes longer the larger it is"
         );
     }
-    for (done, migration) in (1..).zip(MIGRATIONS).skip(format) {
-        let transaction = db.transaction_with_behavior(TransactionBehavior::Immediate)?;
-        transaction.execute_batch(migration)?;
-        transaction.pragma_update(None, "application_id", APPLICATION_ID)?;
-        transaction.pragma_update(None, "user_version", done)?;
-        transaction.commit()?;
-    }
-    Ok((db, lock))
+    records::define_key_hash(db)?;
+    let transaction = db.transaction_with_behavior(TransactionBehavior::Immediate)?;
+    MIGRATIONS[format..].iter().try_for_each(|migration| transaction.execute_batch(migration))?;
+    transaction.pragma_update(None, "application_id", APPLICATION_ID)?;
+    transaction.pragma_update(None, "user_version", MIGRATIONS.len() as i64)?;
+    Ok(transaction.commit()?)
 }
 
 pub fn for_reading(path: &Path) -> Result<Connection> {

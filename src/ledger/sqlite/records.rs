@@ -2,7 +2,7 @@
 //!
 //! Callers choose keys at random, so with one large index each record would have the disk rewrite a page of its own.
 //! A key's hash therefore goes to `new_keys`, which stays small, and moves to `filed_keys` later, with its neighbours.
-//! Triggers add and delete the hashes, and refuse a second record for a key.
+//! The view `record_keys` reads both. Triggers add and delete the hashes, and refuse a second record for a key.
 
 use rusqlite::{Connection, functions::FunctionFlags, params};
 
@@ -12,7 +12,7 @@ use crate::{
     rules::idempotency::{Record, RecordKey},
 };
 
-/// As many hexadecimal digits as SQLite stores in six bytes.
+/// As many hexadecimal digits as fit a signed integer of six bytes, which SQLite stores as such.
 const HASH_DIGITS: usize = 11;
 /// Hashes are filed a range at a time, in turn.
 const RANGES: i64 = 256;
@@ -20,6 +20,9 @@ const RANGE_WIDTH: i64 = (1 << (4 * HASH_DIGITS)) / RANGES;
 /// More would fill each page of `filed_keys` better, but spread `new_keys` over more pages.
 const RECORDS_PER_FILING: i64 = 128;
 
+/// A failed write takes the whole transaction back anyway, so SQLite need not prepare to undo this one alone.
+const ADD: &str = "INSERT OR ROLLBACK INTO records (key_hash, backend, user, key, attempt_id, lease_end, body)
+                   VALUES (?, ?, ?, ?, ?, ?, ?)";
 const FIND: &str = "SELECT body, result FROM record_keys CROSS JOIN records USING (position)
                     WHERE hash = ? AND backend = ? AND user = ? AND key = ?";
 
@@ -29,11 +32,8 @@ pub fn find(db: &Connection, RecordKey { backend, user, key }: &RecordKey) -> Re
 
 pub fn add(db: &Connection, record: &Record) -> Result<()> {
     let (RecordKey { backend, user, key }, body) = (&record.key, serde_json::to_string(record)?);
-    // A failed write takes the whole transaction back anyway, so SQLite need not prepare to undo this one alone.
-    let sql = "INSERT OR ROLLBACK INTO records (key_hash, backend, user, key, attempt_id, lease_end, body)
-               VALUES (?, ?, ?, ?, ?, ?, ?)";
     let values = params![key_hash(backend, user, key), backend, user, key, record.attempt_id, record.lease_end.0, body];
-    let position = db.prepare_cached(sql)?.insert(values)?;
+    let position = db.prepare_cached(ADD)?.insert(values)?;
     if position % RECORDS_PER_FILING == 0 { file(db, position / RECORDS_PER_FILING % RANGES) } else { Ok(()) }
 }
 
@@ -47,7 +47,7 @@ fn file(db: &Connection, range: i64) -> Result<()> {
     Ok(())
 }
 
-/// Stored in this form. Two keys may share a hash.
+/// Two keys may share a hash. It may never change: stored records would not be found, and their calls would run again.
 fn key_hash(backend: &str, user: &str, key: &str) -> i64 {
     let digits = sha256_of(&[backend, user, key]);
     digits.chars().take(HASH_DIGITS).filter_map(|it| it.to_digit(16)).fold(0, |hash, it| hash << 4 | i64::from(it))
@@ -168,15 +168,15 @@ mod tests {
     }
 
     #[test]
-    fn finding_a_key_takes_no_more_steps_among_many() {
+    fn adding_and_finding_take_no_more_steps_among_many() {
         let (db, _dir) = ledger();
-        let steps_after_adding = |numbers: std::ops::Range<usize>| {
-            numbers.for_each(|number| add(&db, &record(&key(number), &number.to_string())).unwrap());
-            assert_eq!(attempt_of(&db, &key(9999)), None);
-            db.prepare_cached(FIND).unwrap().reset_status(StatementStatus::VmStep)
-        };
-        let among_few = steps_after_adding(0..1);
-        assert!(among_few > 0);
-        assert!(steps_after_adding(1..1000) <= among_few);
+        let steps = || [ADD, FIND].map(|sql| db.prepare_cached(sql).unwrap().reset_status(StatementStatus::VmStep));
+        let steps_of_each = (0..1000).map(|number| {
+            assert_eq!(attempt_of(&db, &key(number)), None);
+            add(&db, &record(&key(number), &number.to_string())).unwrap();
+            steps()
+        });
+        let most = steps_of_each.flatten().max().unwrap();
+        assert!((1..200).contains(&most), "{most} steps");
     }
 }

@@ -9,7 +9,8 @@ on_each_engine!(a_ledger_of_each_format_keeps_all_that_it_held);
 
 async fn a_ledger_of_each_format_keeps_all_that_it_held(engine: Engine) {
     for format in 1..=if engine == Engine::Sqlite { 3 } else { 2 } {
-        let (w, names) = open(engine, format).await;
+        let (mut w, names) = restore(engine, format).await;
+        w.restart().await;
         check_calls(&w, &names).await;
         let not_filed = refund(names["token"].as_str().unwrap(), 5, "not-filed");
         assert_eq!(w.answer(&not_filed).await, if format >= 3 { "in-progress" } else { "allow" });
@@ -22,10 +23,12 @@ async fn a_ledger_of_each_format_keeps_all_that_it_held(engine: Engine) {
     }
 }
 
+/// Leaves the server stopped.
+///
 /// Each fixture holds the same history; PostgreSQL's are from `pg_dump --inserts`. Its JSON file names a token with a
 /// total of 30,000 of which 300 is spent, a revoked token, and a pending approval. Format 3 is format 2 migrated, with
 /// one more call begun, so that both tables of keys have rows.
-async fn open(engine: Engine, format: u32) -> (World, serde_json::Value) {
+async fn restore(engine: Engine, format: u32) -> (World, serde_json::Value) {
     let prefix = if engine == Engine::Sqlite { "" } else { "postgres-" };
     let fixture = Path::new(env!("CARGO_MANIFEST_DIR")).join(format!("tests/fixtures/{prefix}format-{format}"));
     let text = |extension| fs::read_to_string(fixture.with_extension(extension)).unwrap();
@@ -38,7 +41,6 @@ async fn open(engine: Engine, format: u32) -> (World, serde_json::Value) {
         on_postgres(&url, &text("sql")).await;
         w.environment.insert("PERPRO_LEDGER".into(), url);
     }
-    w.restart().await;
     (w, serde_json::from_str(&text("json")).unwrap())
 }
 
@@ -67,27 +69,25 @@ async fn check_calls(w: &World, names: &serde_json::Value) {
 }
 
 #[tokio::test]
+async fn a_migration_that_fails_leaves_the_old_format_whole() {
+    for format in [1, 2] {
+        let (mut w, names) = restore(Engine::Sqlite, format).await;
+        let db = rusqlite::Connection::open(w.dir.path().join("perpro.db")).unwrap();
+        // In the way of format 3's last statement.
+        db.execute_batch("CREATE TRIGGER delete_key AFTER DELETE ON notices BEGIN SELECT 1; END").unwrap();
+        assert!(w.try_restart().await.unwrap_err().contains("delete_key already exists"));
+        assert_eq!(db.query_row("PRAGMA user_version", [], |row| row.get(0)), Ok(format));
+
+        db.execute_batch("DROP TRIGGER delete_key").unwrap();
+        w.restart().await;
+        check_calls(&w, &names).await;
+    }
+}
+
+#[tokio::test]
 #[ignore = "needs a PostgreSQL server in PERPRO_TEST_POSTGRES"]
 async fn a_newer_ledger_on_postgres_is_refused() {
     let mut w = World::new(Engine::Postgres).await;
     on_postgres(&w.environment["PERPRO_LEDGER"], "UPDATE perpro_format SET format = 99").await;
     assert!(w.try_restart().await.unwrap_err().contains("its format is 99"));
-}
-
-#[tokio::test]
-async fn a_migration_that_fails_leaves_the_old_format_whole() {
-    let (mut w, names) = open(Engine::Sqlite, 2).await;
-    w.stop().await;
-    let path = w.dir.path().join("perpro.db");
-    fs::copy(Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/fixtures/format-2.db"), &path).unwrap();
-    let db = rusqlite::Connection::open(&path).unwrap();
-    // In the way of the migration's last statement.
-    db.execute_batch("CREATE TRIGGER delete_key AFTER DELETE ON notices BEGIN SELECT 1; END").unwrap();
-    assert!(w.try_restart().await.unwrap_err().contains("delete_key already exists"));
-    let state = "SELECT user_version, (SELECT count(*) FROM records) FROM pragma_user_version";
-    assert_eq!(db.query_row(state, [], |row| Ok((row.get(0)?, row.get(1)?))), Ok((2, 2)));
-
-    db.execute_batch("DROP TRIGGER delete_key").unwrap();
-    w.restart().await;
-    check_calls(&w, &names).await;
 }
