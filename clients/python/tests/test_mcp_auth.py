@@ -220,7 +220,7 @@ def test_an_error_without_a_problem_is_not_unwrapped():
 
 
 def test_the_docs_example(guard, agent, user_token):
-    page = (REPOSITORY / "docs/clients.md").read_text().split("## MCP servers")[1]
+    page = (REPOSITORY / "docs/python.md").read_text().split("## MCP servers")[1]
     backend_code, runtime_code = re.findall(r"```python\n(.*?)```", page, re.DOTALL)[:2]
     delegation = agent.delegate(user_token, backends=["orders"])
 
