@@ -144,8 +144,8 @@ pub fn rpc_response(error: &RpcError, id: Option<&str>) -> Response {
     (status, [(header::CONTENT_TYPE, "application/json")], error.to_message(id)).into_response()
 }
 
-/// The problem as an error response of RFC 6749 section 5.2.
-pub fn to_oauth(problem: &Problem) -> Response {
+/// The problem as an error response of RFC 6749 section 5.2, which holds the problem too.
+pub fn to_oauth(problem: Problem, config: &Config) -> Response {
     let (status, code) = match (problem.kind, problem.oauth_error) {
         (ProblemType::Unauthenticated, _) => (StatusCode::UNAUTHORIZED, "invalid_client"),
         (ProblemType::Unavailable, _) => {
@@ -157,10 +157,11 @@ pub fn to_oauth(problem: &Problem) -> Response {
             (StatusCode::BAD_REQUEST, error.map_or("invalid_request", |error| error.code()))
         }
     };
-    let mut body = json!({ "error": code, "error_description": oauth_description(problem) });
+    let mut body = json!({ "error": code, "error_description": oauth_description(&problem) });
     if let Some(reason) = problem.reason {
         body["reason"] = reason.name().into();
     }
+    body["problem"] = to_json(problem, config);
     challenge((status, Json(body)).into_response())
 }
 

@@ -87,7 +87,7 @@ impl Frame {
         } else if is_mcp {
             error::to_json_rpc(problem, &self.config)
         } else if is_oauth {
-            error::to_oauth(&problem)
+            error::to_oauth(problem, &self.config)
         } else {
             error::to_http(problem, &self.config)
         }

@@ -2,9 +2,11 @@
 //! answer into a message.
 
 mod admission;
+mod approvals;
 mod coalesce_writes;
 mod compression;
 mod connection;
+mod convert;
 mod error;
 mod frame;
 mod grpc;

@@ -37,14 +37,19 @@ pub const METHODS: &[&str] = &[
     "perpro.v1.TokenService/ListTools",
     "perpro.v1.TokenService/RevokeToken",
     "GET /metrics",
+    "GET /v1/approvals",
+    "GET /v1/approvals/{id}",
     "POST /mcp",
     "POST /oauth/introspect",
     "POST /oauth/register",
     "POST /oauth/revoke",
     "POST /oauth/token",
+    "POST /v1/approvals/{id}/decide",
+    "POST /v1/approvals/{id}/end-standing",
     "POST /v1/authorize",
     "POST /v1/complete",
     "POST /v1/extend",
+    "POST /v1/tools",
 ];
 
 /// One request, from its headers to its result.

@@ -64,6 +64,7 @@ impl Route {
             "/healthz" | "/readyz" => Self::PROBE,
             "/perpro.v1.ApprovalService/GetApproval" => Self::LONG_POLL,
             "/perpro.v1.AdminService/ReadLog" => Self::LONG_POLL,
+            _ if is_one_approval(path) => Self::LONG_POLL,
             _ if is_gateway(path) => Self::GATEWAY,
             _ if path.starts_with("/grpc.health.") => Self::STREAM,
             _ if path.starts_with("/grpc.reflection.") => Self::STREAM,
@@ -74,4 +75,8 @@ impl Route {
 
 pub fn is_gateway(path: &str) -> bool {
     path.strip_prefix("/mcp").is_some_and(|rest| rest.is_empty() || rest.starts_with('/'))
+}
+
+fn is_one_approval(path: &str) -> bool {
+    path.strip_prefix("/v1/approvals/").is_some_and(|id| !id.contains('/'))
 }

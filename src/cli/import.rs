@@ -16,14 +16,14 @@ use super::{
 // The arguments of `perpro import`.
 #[derive(clap::Args)]
 pub struct Args {
-    /// An MCP tools/list result, bare or in its JSON-RPC envelope; - for standard input
+    /// An MCP tools/list result, bare or in its JSON-RPC envelope, or an OpenAPI 3 document in JSON or YAML; - for standard input
     #[arg(required_unless_present = "update")]
     file: Option<PathBuf>,
     /// The backend's name. Save the output as backends/NAME.toml
     #[arg(long, value_parser = backend_name, value_name = "NAME")]
     #[arg(required_unless_present = "update", conflicts_with = "update")]
     backend: Option<String>,
-    /// Take each new tool's risk and repeatability from its annotations
+    /// Take each new tool's risk and repeatability from its annotations, or its HTTP method
     #[arg(long)]
     trust_annotations: bool,
     /// Show how the tools differ from this backend file, and take the difference into it. Without
@@ -47,10 +47,10 @@ pub async fn run(args: &Args, context: &Context) -> Result {
         return import_update::run(request, context).await;
     }
     let backend = args.backend.as_deref().unwrap_or_default();
-    let tables =
-        ToolTables::new(&list.unwrap_or_default(), &scope_of(backend), args.trust_annotations);
+    let list = list.unwrap_or_default();
+    let tables = ToolTables::new(&list, &scope_of(backend), args.trust_annotations);
     let ToolTables { text, names, warnings } = tables;
-    let text = header(args) + &text;
+    let text = header(args, &list) + &text;
     let value = json!({ "backend": backend, "tools": names, "warnings": warnings, "toml": text });
     context.out.either(&value, text.trim_end());
     for warning in &warnings {
@@ -63,18 +63,31 @@ pub async fn run(args: &Args, context: &Context) -> Result {
     Ok(())
 }
 
-fn header(args: &Args) -> String {
-    let grades = if args.trust_annotations {
-        "Each tool's risk comes from its author's own annotations."
+fn header(args: &Args, list: &ToolList) -> String {
+    let grades = match (args.trust_annotations, list.is_openapi) {
+        (true, true) => "Each tool's risk comes from its HTTP method.",
+        (true, false) => "Each tool's risk comes from its author's own annotations.",
+        (false, _) => "Every tool is irreversible, and so needs approval, until you grade it.",
+    };
+    let advice = if list.is_openapi {
+        format!(
+            "# Imported from an OpenAPI document. {grades}\n\
+             # Lines marked \"proposed\" follow the method: check each against what the operation \
+             does.\n\
+             # Labels are yours to set. Responses were left out, since a tool's result is what \
+             your backend makes of one."
+        )
     } else {
-        "Every tool is irreversible, and so needs approval, until you grade it."
+        format!(
+            "# Imported from an MCP tools/list result. {grades}\n\
+             # Lines marked \"proposed\" follow the author's hints: check each against what the \
+             tool does.\n\
+             # Add \"private_data\" to the labels of each tool that returns any; no annotation \
+             tells."
+        )
     };
     format!(
-        "# Imported from an MCP tools/list result. {grades}\n\
-         # Lines marked \"proposed\" follow the author's hints: check each against what the tool \
-         does.\n\
-         # Add \"private_data\" to the labels of each tool that returns any; no annotation \
-         tells.\n\n\
+        "{advice}\n\n\
          # `perpro secret` makes the backend's secret.\n\
          secret_sha256 = []\n\
          {UNCHECKED_FORMATS}"

@@ -66,8 +66,8 @@ pub async fn run(request: Request<'_>, context: &Context) -> Result {
     let is_added = |tool: &Json| {
         difference.added.iter().any(|it| tool.get("name").and_then(Json::as_str) == Some(it))
     };
-    let added =
-        ToolList { tools: list.tools.into_iter().filter(is_added).collect(), is_partial: false };
+    let tools = list.tools.into_iter().filter(is_added).collect();
+    let added = ToolList { tools, is_openapi: list.is_openapi, ..ToolList::default() };
     let mut added = ToolTables::new(&added, &scope_of(&backend), trusts_annotations).text;
     if !added.is_empty() && context.config().is_ok_and(|it| it.upstreams.contains_key(&*backend)) {
         added = add_files::graded(&added, &Profile::default())?;

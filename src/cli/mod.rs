@@ -22,6 +22,7 @@ mod keys;
 mod ledger;
 mod log;
 mod login;
+mod openapi;
 mod output;
 mod pause;
 mod profile;
@@ -93,7 +94,7 @@ enum Command {
     Explain(explain::Args),
     /// Print the Cedar schema that is generated from a bundle
     Schema(schema::Args),
-    /// Print a backend file made from an MCP tools/list result, or update one
+    /// Print a backend file made from an MCP tools/list result or OpenAPI 3, or update one
     Import(import::Args),
     /// Run logged calls against a candidate bundle, and report what would change
     Backtest(backtest::Args),

@@ -1,8 +1,12 @@
-//! An MCP server's list of tools: from a saved reply, or from the server itself.
+//! A list of tools: from an MCP server's saved reply, from the server itself, or from OpenAPI.
 
 use std::path::Path;
 
-use super::{Result, progress::Progress};
+use super::{
+    Result,
+    openapi::{self, Operations},
+    progress::Progress,
+};
 use crate::{
     files::{Diagnostic, Source},
     json::Json,
@@ -16,18 +20,22 @@ pub struct ToolList {
     pub tools: Vec<Json>,
     /// Whether the server has more than these.
     pub is_partial: bool,
+    /// Whether they are an API's operations.
+    pub is_openapi: bool,
+    /// A sentence for each part of an API that is not among them.
+    pub left_out: Vec<String>,
 }
 
 impl ToolList {
-    /// Reads a `tools/list` result, bare or in its envelope. `-` is standard input.
+    /// Reads a `tools/list` result, bare or in its envelope, or an OpenAPI document. `-` is standard input.
     pub fn read(file: &Path) -> Result<Self> {
         let source = read_source(file)?;
-        let document = Json::parse(&source.text, Json::DEFAULT_DEPTH).map_err(|error| {
-            let span = error.offset()..error.offset() + 1;
-            Box::new(
-                wrapping_error(&source).unwrap_or_else(|| source.error(span, error.to_string())),
-            )
-        })?;
+        let document = parse(&source)?;
+        if openapi::is_openapi(&document) {
+            let Operations { tools, left_out, .. } =
+                Operations::of(&document).map_err(|why| format!("{}: {why}", source.path))?;
+            return Ok(Self { tools, left_out, is_openapi: true, is_partial: false });
+        }
         if let Some(error) = document.get("error") {
             let error = quote(&error.to_string());
             return Err(
@@ -37,11 +45,11 @@ impl ToolList {
         let result = document.get("result").unwrap_or(&document);
         let tools = result.get("tools").unwrap_or(result).as_array();
         let tools = tools.ok_or_else(|| {
-            format!("{} has no \"tools\" list, so it is no tools/list result", source.path)
+            format!("{} has no \"tools\" list, so it is no tools/list result, and no \"openapi\" version", source.path)
         })?;
 
         let is_partial = result.get("nextCursor").is_some_and(|cursor| *cursor != Json::Null);
-        Ok(Self { tools: tools.to_vec(), is_partial })
+        Ok(Self { tools: tools.to_vec(), is_partial, ..Self::default() })
     }
 
     /// Starts the upstream, lists its tools, and stops it.
@@ -64,7 +72,7 @@ impl ToolList {
         let texts = listed.map_err(|cause| failed(&cause, &session.last_words()))?;
         // One that cannot be read has no name, and so is left out with a warning.
         let tools = texts.iter().map(|text| parse_definition(text).unwrap_or(Json::Null)).collect();
-        Ok(Self { tools, is_partial: false })
+        Ok(Self { tools, ..Self::default() })
     }
 }
 
@@ -75,6 +83,25 @@ fn read_source(file: &Path) -> Result<Source> {
         return Ok(Source::new("standard input", &text));
     }
     Ok(Source::read(file)?)
+}
+
+/// JSON, unless the file is named as YAML or has the line that OpenAPI in YAML begins with.
+fn parse(source: &Source) -> std::result::Result<Json, Box<Diagnostic>> {
+    let is_version = |line: &str| {
+        let key = line.split(':').next().unwrap_or_default().trim_matches(['"', '\'']);
+        matches!(key, "openapi" | "swagger")
+    };
+    let name = source.path.to_lowercase();
+    let is_yaml = name.ends_with(".yaml") || name.ends_with(".yml");
+    Json::parse(&source.text, Json::DEFAULT_DEPTH).or_else(|error| {
+        let is_object = source.text.trim_start().starts_with('{');
+        if is_yaml || (!is_object && source.text.lines().any(is_version)) {
+            return openapi::read_yaml(source);
+        }
+        let span = error.offset()..error.offset() + 1;
+        let plain = || source.error(span, error.to_string());
+        Err(Box::new(wrapping_error(source).unwrap_or_else(plain)))
+    })
 }
 
 /// The error of a file that holds a reply as it came over the wire, and not only its JSON.

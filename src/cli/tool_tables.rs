@@ -32,6 +32,7 @@ pub struct ToolTables {
 impl ToolTables {
     pub fn new(list: &ToolList, scope: &str, trusts_annotations: bool) -> Self {
         let mut tables = Self::default();
+        list.left_out.iter().for_each(|warning| tables.warn(warning.clone()));
         for (index, tool) in list.tools.iter().enumerate() {
             let name = tool.get("name").and_then(Json::as_str).unwrap_or_default();
             let table = if name.is_empty() || name == "*" {
@@ -39,7 +40,11 @@ impl ToolTables {
             } else if tables.names.contains(name) {
                 Err("an earlier tool has the same name".to_owned())
             } else {
-                tool_table(scope, trusts_annotations, name, tool, &mut tables.warnings)
+                let notes = match list.is_openapi {
+                    true => operation_notes(tool, trusts_annotations),
+                    false => grades(tool, trusts_annotations),
+                };
+                tool_table(scope, notes, name, tool, &mut tables.warnings)
             };
             match table {
                 Ok(table) => {
@@ -52,8 +57,7 @@ impl ToolTables {
                         index + 1,
                         quote(name)
                     ));
-                    tables.text.push_str(&format!("\n# {warning}\n"));
-                    tables.warnings.push(warning);
+                    tables.warn(warning);
                 }
             }
         }
@@ -62,6 +66,12 @@ impl ToolTables {
             tables.warnings.push(warning.into());
         }
         tables
+    }
+
+    /// The warning stands in the file too.
+    fn warn(&mut self, warning: String) {
+        self.text.push_str(&format!("\n# {warning}\n"));
+        self.warnings.push(warning);
     }
 
     pub fn require_some(&self) -> Result<(), String> {
@@ -81,7 +91,7 @@ pub fn scope_of(backend: &str) -> String {
 /// Formats a tool's `[tools.NAME]` table, or says why the tool must be left out.
 fn tool_table(
     scope: &str,
-    trusts_annotations: bool,
+    notes: Vec<String>,
     name: &str,
     tool: &Json,
     warnings: &mut Vec<String>,
@@ -101,7 +111,7 @@ fn tool_table(
         lines.push(format!("title = {}", toml_string(title)));
     }
     lines.push(format!("scope = {}", toml_string(scope)));
-    lines.extend(grades(tool, trusts_annotations));
+    lines.extend(notes);
     lines.extend(annotations(tool));
     lines.push(format!("upstream_sha256 = \"{}\"", definition_hash(tool)));
     lines.push(format!("input_schema = {}", toml_json(&input)));
@@ -144,14 +154,7 @@ fn grades(tool: &Json, is_trusted: bool) -> Vec<String> {
     let hint = |name: &str, value: bool| {
         annotations.and_then(|hints| hints.get(name)) == Some(&Json::Bool(value))
     };
-    let propose = |setting: &str, because: &str| {
-        if is_trusted {
-            format!("{setting}  # {because}")
-        } else {
-            format!("# {setting}  # proposed: {because}")
-        }
-    };
-    let risk_setting = |risk: Risk| format!("risk = \"{}\"", risk.name());
+    let propose = |setting: &str, because: &str| proposal(setting, because, is_trusted);
 
     let mut lines = Vec::new();
     let is_read = hint("readOnlyHint", true) && !hint("destructiveHint", true);
@@ -169,6 +172,33 @@ fn grades(tool: &Json, is_trusted: bool) -> Vec<String> {
         lines.push(format!("# labels = [{labels}]  # proposed: openWorldHint is not false"));
     }
     lines
+}
+
+/// Returns the line that says which request an operation's tool stands for, and those that follow
+/// from its method by RFC 9110 section 9.2.
+fn operation_notes(tool: &Json, is_trusted: bool) -> Vec<String> {
+    let text = |key| tool.get(key).and_then(Json::as_str).unwrap_or_default();
+    let method = text("method").to_uppercase();
+    let setting = match method.as_str() {
+        "GET" | "HEAD" | "OPTIONS" | "QUERY" => Some(risk_setting(Risk::Read)),
+        "PUT" | "DELETE" => Some("repeatable = true".to_owned()),
+        _ => None,
+    };
+    let grade = setting.map(|it| proposal(&it, &format!("the method is {method}"), is_trusted));
+    [format!("# {}", visible(text("request")))].into_iter().chain(grade).collect()
+}
+
+/// A setting, or a comment that proposes it.
+fn proposal(setting: &str, because: &str, is_trusted: bool) -> String {
+    if is_trusted {
+        format!("{setting}  # {because}")
+    } else {
+        format!("# {setting}  # proposed: {because}")
+    }
+}
+
+fn risk_setting(risk: Risk) -> String {
+    format!("risk = \"{}\"", risk.name())
 }
 
 /// Quotes `text` as a TOML string, with invisible characters escaped. JSON's escapes are TOML's

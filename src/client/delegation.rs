@@ -39,6 +39,16 @@ struct Tokens {
     is_revoked: bool,
 }
 
+impl Tokens {
+    /// Makes the next call get new tokens. The roots are kept, so that they can be revoked.
+    fn forget(&mut self) {
+        self.by_backend.clear();
+        for root in &mut self.roots {
+            root.renew_at = Instant::now();
+        }
+    }
+}
+
 #[derive(Clone)]
 struct Token {
     text: String,
@@ -129,7 +139,7 @@ impl Delegation {
                     problem.retry_after() + backoff(retry.first_delay, retry.max_delay, tries - 1)
                 }
                 Next::RenewToken => {
-                    self.forget_tokens().await;
+                    self.tokens.lock().await.forget();
                     Duration::ZERO
                 }
                 Next::AwaitApproval if !approval_left.is_zero() => {
@@ -179,8 +189,7 @@ impl Delegation {
         {
             return Ok(token.text.clone());
         }
-        let root = self.root(&mut tokens).await?;
-        let token = self.exchange(&root, Terms::new([backend]).0).await?;
+        let token = self.narrow(&mut tokens, Terms::new([backend])).await?;
         tokens.by_backend.insert(backend.to_owned(), token.clone());
         Ok(token.text)
     }
@@ -188,14 +197,14 @@ impl Delegation {
     /// A narrower token, which a sub-agent passes to its own
     /// [`Agent::delegate`](super::Agent::delegate).
     pub async fn hand_over(&self, terms: Terms) -> Result<String, Problem> {
-        let root = self.lock_and_get_root().await?;
-        let token = self.exchange(&root, terms.0).await?;
-        Ok(token.text)
+        let mut tokens = self.tokens.lock().await;
+        Ok(self.narrow(&mut tokens, terms).await?.text)
     }
 
     /// The tools to show the model.
     pub async fn tools(&self) -> Result<Vec<Tool>, Problem> {
-        let request = ListToolsRequest { token: self.lock_and_get_root().await? };
+        let token = self.root(&mut *self.tokens.lock().await).await?;
+        let request = ListToolsRequest { token, declared: false };
         let rpc = |channel, request| async {
             TokenServiceClient::new(channel)
                 .max_decoding_message_size(usize::MAX)
@@ -272,9 +281,18 @@ impl Delegation {
         Ok(root.text)
     }
 
-    async fn lock_and_get_root(&self) -> Result<String, Problem> {
-        let mut tokens = self.tokens.lock().await;
-        self.root(&mut tokens).await
+    /// Exchanges the root for a narrower token. A root can expire early by this clock, as when the
+    /// machine has slept.
+    async fn narrow(&self, tokens: &mut Tokens, terms: Terms) -> Result<Token, Problem> {
+        let root = self.root(tokens).await?;
+        match self.exchange(&root, terms.0.clone()).await {
+            Err(problem) if has_expired_subject(&problem) => {
+                tokens.forget();
+                let root = self.root(tokens).await?;
+                self.exchange(&root, terms.0).await
+            }
+            result => result,
+        }
     }
 
     async fn new_root(&self) -> Result<Token, Problem> {
@@ -282,16 +300,16 @@ impl Delegation {
             return self.exchange("", self.terms.clone()).await;
         }
         let subject_token = self.subject.get().await?;
-        self.exchange(&subject_token, self.terms.clone()).await
-    }
-
-    /// Makes the next call get new tokens. The roots are kept, so that they can be revoked.
-    async fn forget_tokens(&self) {
-        let mut tokens = self.tokens.lock().await;
-        tokens.by_backend.clear();
-        for root in &mut tokens.roots {
-            root.renew_at = Instant::now();
+        let problem = match self.exchange(&subject_token, self.terms.clone()).await {
+            Err(problem) if has_expired_subject(&problem) => problem,
+            result => return result,
+        };
+        // The source may have held it for a moment too long.
+        let newer = self.subject.get().await?;
+        if newer == subject_token {
+            return Err(problem);
         }
+        self.exchange(&newer, self.terms.clone()).await
     }
 
     async fn exchange(
@@ -307,4 +325,9 @@ impl Delegation {
         let reply = self.connection.request(request, rpc).await?;
         Ok(Token::new(reply, requested_at))
     }
+}
+
+/// The one `reason` for which an exchange is worth repeating.
+fn has_expired_subject(problem: &Problem) -> bool {
+    problem.document().reason == "subject-token-expired"
 }

@@ -25,7 +25,7 @@ use serde_json::{Value, value::RawValue};
 pub use field_error::{FieldError, MAX_FIELD_ERRORS};
 pub use number::Number;
 pub use parse::ParseError;
-pub use references::referenced;
+pub use references::{DATA_KEYWORDS, SCHEMA_MAP_KEYWORDS, referenced};
 pub use schema::{Formats, Schema};
 pub use selector::{Found, Selection, Selector};
 pub use size::{has_more_containers, shorten};

@@ -51,12 +51,17 @@ impl Introspection {
         self.tokens.public_claims(claims)
     }
 
-    /// The tools of which some call could be allowed. A backend sees only its own.
+    /// The tools of which some call could be allowed. A backend sees only its own, and with
+    /// `is_declared` in place of a token it sees all of those.
     pub async fn list_tools(
         &self,
         holder: &TokenHolder,
         token: &str,
+        is_declared: bool,
     ) -> Result<Vec<Arc<Tool>>, Problem> {
+        if is_declared {
+            return declared_tools(holder, token);
+        }
         let bundle = holder.bundle();
         let claims = self.verifier.active_claims(bundle, token, self.clock.now()).await;
         let claims = claims.map_err(|error| TokenUse::Call.problem(error))?;
@@ -73,6 +78,20 @@ impl Introspection {
         };
         Ok(usable_tools(bundle, &claims, agent, is_asked_for))
     }
+}
+
+fn declared_tools(holder: &TokenHolder, token: &str) -> Result<Vec<Arc<Tool>>, Problem> {
+    let TokenHolder::Backend(backend) = holder else {
+        let detail = "Only a backend can list its declared tools.";
+        return Err(ProblemType::Forbidden.because(detail));
+    };
+    // A backend may take a listing as proof that the token is good.
+    if !token.is_empty() {
+        return Err(ProblemType::InvalidRequest.because("Send token or declared, not both."));
+    }
+    let bundle = backend.bundle();
+    let own = bundle.tools().filter(|tool| tool.backend == backend.name);
+    Ok(own.filter_map(|tool| bundle.tool(&tool.id)).cloned().collect())
 }
 
 /// The tools of these backends of which some call could be allowed, by backend and name.

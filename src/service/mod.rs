@@ -43,7 +43,7 @@ pub use approvals::{Approvals, Choice, MAX_COMMENT_CHARS};
 pub use attempts::Receipt;
 pub use attempts::{Attempts, Report};
 pub use authorize::{Authorized, Authorizer};
-pub use callers::{Authenticator, Caller, Credentials, McpClient, Peer};
+pub use callers::{ApprovalReader, Authenticator, Caller, Credentials, McpClient, Peer, Person};
 pub use consent::{Consents, LoginRequest, LoginTerms, Proposal};
 pub use decision_log::{DecisionLogReader, LogQuery};
 pub use delegations::{DelegationQuery, DelegationStatus, Delegations, ListedDelegation};

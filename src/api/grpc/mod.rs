@@ -3,7 +3,6 @@
 mod admin;
 mod approval;
 mod authorization;
-mod convert;
 mod direct;
 mod pauses;
 mod token;
@@ -24,7 +23,7 @@ use tonic_reflection::server::Builder as Reflection;
 
 pub use direct::Direct;
 
-use super::{Api, error, long_reply::ReplySize, request_context::RequestContext};
+use super::{Api, convert, error, long_reply::ReplySize, request_context::RequestContext};
 use crate::{
     model::Problem,
     proto::{

@@ -2,9 +2,12 @@
 
 use tonic::Request;
 
-use super::{Grpc, Reply, convert::duration};
+use super::{
+    Grpc, Reply,
+    convert::{duration, tool},
+};
 use crate::{
-    model::{Tool, limits::effective_json},
+    model::limits::effective_json,
     proto::{self, token_service_server::TokenService},
     service::{ExchangeParameters, IssuedToken},
 };
@@ -43,7 +46,8 @@ impl TokenService for Grpc {
         const METHOD: &str = "perpro.v1.TokenService/ListTools";
         self.handle(METHOD, request, |service, peer, message| async move {
             let holder = service.authenticator.token_holder(&peer).await?;
-            let tools = service.introspection.list_tools(&holder, &message.token).await?;
+            let tools =
+                service.introspection.list_tools(&holder, &message.token, message.declared).await?;
             Ok(proto::ListToolsResponse { tools: tools.iter().map(|it| tool(it)).collect() })
         })
         .await
@@ -79,15 +83,5 @@ fn to_response(issued: IssuedToken) -> proto::ExchangeTokenResponse {
         delegation_id: issued.claims.delegation_id,
         access_token: issued.token,
         refresh_token: issued.refresh_token.unwrap_or_default(),
-    }
-}
-
-fn tool(tool: &Tool) -> proto::Tool {
-    proto::Tool {
-        backend: tool.backend.clone(),
-        name: tool.name.clone(),
-        description: tool.description.clone(),
-        input_schema_json: tool.input.source().to_string(),
-        risk: tool.risk.name().into(),
     }
 }

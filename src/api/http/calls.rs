@@ -5,20 +5,16 @@ use axum::{
     Extension,
     body::Bytes,
     extract::State,
-    http::{HeaderMap, header},
+    http::HeaderMap,
     response::{IntoResponse, Response},
 };
 use serde_json::{Value, json};
 
-use super::ApiState;
+use super::{ApiState, answer, fields::Fields};
 use crate::{
-    api::{Api, error, request_context::RequestContext},
+    api::{Api, convert::invalid, error},
     config::Config,
-    json::{Json, Members, ParseError},
-    model::{
-        Backend, Problem, ProblemType,
-        text::{quote, suggest},
-    },
+    model::{Backend, Problem},
     rules::{decision::Decision, idempotency::Outcome},
     service::{Authorized, Caller, Report, ToolCall},
 };
@@ -100,15 +96,11 @@ async fn handle<Work: Future<Output = Result<Value, Problem>>>(
     headers: &HeaderMap,
     work: impl FnOnce(Caller<Backend>) -> Work,
 ) -> Response {
-    let context = RequestContext::new(&api.metrics, method, headers);
-    let result = context.run(|peer| async move {
+    answer(api, method, headers, |peer| async move {
         let backend = api.service.authenticator.backend(&peer)?;
         work(backend).await
-    });
-    match result.await {
-        Ok(body) => ([(header::CACHE_CONTROL, "no-store")], axum::Json(body)).into_response(),
-        Err(problem) => error::to_http(problem, &api.config),
-    }
+    })
+    .await
 }
 
 fn outcome(given: &str) -> Result<Outcome, Problem> {
@@ -157,50 +149,4 @@ fn to_reply(authorized: Authorized, config: &Config) -> Value {
 
 fn enum_name(kind: &str, name: &str) -> String {
     format!("{kind}_{}", name.to_uppercase().replace('-', "_"))
-}
-
-/// The body's members, each still as its own text, so that arguments and results arrive exactly as
-/// they were written.
-struct Fields<'a>(Members<'a>);
-
-impl<'a> Fields<'a> {
-    fn read(body: &'a [u8], known: &[&str]) -> Result<Self, Problem> {
-        let text = str::from_utf8(body).map_err(|_| invalid("The body is not UTF-8."))?;
-        let members = Json::split_object(text).map_err(|error| match error {
-            ParseError::TooDeep { .. } => {
-                ProblemType::TooLarge.because("The body is nested too deeply (limits.json_depth).")
-            }
-            error => invalid(format!("The body must be one JSON object: {error}.")),
-        })?;
-        match members.keys().find(|name| !known.contains(&name.as_str())) {
-            Some(name) => Err(invalid(format!(
-                "{} is not a field; {}",
-                quote(name),
-                suggest(name, known.iter().copied())
-            ))),
-            None => Ok(Self(members)),
-        }
-    }
-
-    /// Empty if left out.
-    fn text(&self, name: &str) -> Result<String, Problem> {
-        match self.0.get(name).map(|text| Json::parse(text, 0)) {
-            None | Some(Ok(Json::Null)) => Ok(String::new()),
-            Some(Ok(Json::String(text))) => Ok(text),
-            Some(_) => Err(invalid(format!("{name} must be a string."))),
-        }
-    }
-
-    /// JSON text, from `NAME` as a value or from `NAME_json` as a string.
-    fn json(&self, name: &str) -> Result<String, Problem> {
-        match (self.0.get(name), self.text(&format!("{name}_json"))?) {
-            (None, text) => Ok(text),
-            (Some(value), text) if text.is_empty() => Ok((*value).to_owned()),
-            _ => Err(invalid(format!("Send {name} or {name}_json, not both."))),
-        }
-    }
-}
-
-fn invalid(detail: impl Into<String>) -> Problem {
-    ProblemType::InvalidRequest.because(detail)
 }

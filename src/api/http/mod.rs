@@ -1,12 +1,15 @@
 //! The HTTP routes.
 
+mod approvals;
 mod calls;
+mod fields;
 mod mcp;
 mod oauth;
 mod oauth_form;
 mod pages;
+mod tools;
 
-use std::sync::Arc;
+use std::sync::{Arc, LazyLock};
 
 use axum::{
     Json, Router,
@@ -17,9 +20,13 @@ use axum::{
     routing::{get, post},
 };
 use percent_encoding::percent_decode_str;
+use serde_json::{Value, json};
 
 use super::{Api, error, request_context::RequestContext};
-use crate::model::{Problem, ProblemType};
+use crate::{
+    model::{Problem, ProblemType},
+    service::Peer,
+};
 
 type ApiState = State<Arc<Api>>;
 
@@ -29,21 +36,38 @@ pub fn routes(api: Arc<Api>) -> Router {
         .route("/v1/authorize", post(calls::authorize))
         .route("/v1/complete", post(calls::complete))
         .route("/v1/extend", post(calls::extend))
+        .route("/v1/tools", post(tools::list))
         .route("/oauth/token", post(oauth::token))
         .route("/oauth/register", post(oauth::register))
         .route("/oauth/introspect", post(oauth::introspect))
         .route("/oauth/revoke", post(oauth::revoke))
         .route("/.well-known/oauth-authorization-server", get(oauth::metadata))
         .route("/.well-known/jwks.json", get(jwks))
+        .route("/openapi.json", get(openapi))
         .route("/healthz", get("ok\n"))
         .route("/readyz", get(ready))
         .route("/metrics", get(metrics))
-        .merge(pages::routes().merge(mcp::routes()).route_layer(text_paths))
+        .merge(
+            pages::routes().merge(mcp::routes()).merge(approvals::routes()).route_layer(text_paths),
+        )
         .method_not_allowed_fallback(wrong_method)
         .fallback(not_found)
         // Admission has already held the body to `limits.request_bytes`.
         .layer(DefaultBodyLimit::disable())
         .with_state(api)
+}
+
+/// Runs a JSON route's work, and makes its result the reply.
+async fn answer<Work: Future<Output = Result<Value, Problem>>>(
+    api: &Api,
+    method: &'static str,
+    headers: &HeaderMap,
+    work: impl FnOnce(Peer) -> Work,
+) -> Response {
+    match RequestContext::new(&api.metrics, method, headers).run(work).await {
+        Ok(body) => ([(header::CACHE_CONTROL, "no-store")], Json(body)).into_response(),
+        Err(problem) => error::to_http(problem, &api.config),
+    }
 }
 
 /// A path that decodes to no text names nothing.
@@ -53,6 +77,15 @@ async fn require_text_path(api: ApiState, request: Request, next: Next) -> Respo
     }
     let (parts, _) = request.into_parts();
     not_found(api, parts.uri, parts.headers).await
+}
+
+async fn openapi(State(api): ApiState) -> Json<Value> {
+    static DOCUMENT: LazyLock<Value> =
+        LazyLock::new(|| serde_json::from_str(include_str!("openapi.json")).unwrap_or_default());
+    let mut document = DOCUMENT.clone();
+    document["info"]["version"] = env!("CARGO_PKG_VERSION").into();
+    document["servers"] = json!([{ "url": api.config.link("") }]);
+    Json(document)
 }
 
 async fn jwks(State(api): ApiState) -> impl IntoResponse {

@@ -17,6 +17,7 @@ use super::{
 };
 use crate::{
     api::{error, request_context::RequestContext},
+    config::Config,
     model::{Problem, limits},
 };
 
@@ -67,7 +68,7 @@ pub async fn token(State(api): ApiState, headers: HeaderMap, body: Bytes) -> Res
             refresh_token: issued.refresh_token,
         })
     });
-    respond(result.await)
+    respond(&api.config, result.await)
 }
 
 pub async fn introspect(State(api): ApiState, headers: HeaderMap, body: Bytes) -> Response {
@@ -83,7 +84,7 @@ pub async fn introspect(State(api): ApiState, headers: HeaderMap, body: Bytes) -
             claims: claims.map(|claims| service.introspection.public_claims(&claims)),
         })
     });
-    respond(result.await)
+    respond(&api.config, result.await)
 }
 
 pub async fn revoke(State(api): ApiState, headers: HeaderMap, body: Bytes) -> Response {
@@ -98,22 +99,25 @@ pub async fn revoke(State(api): ApiState, headers: HeaderMap, body: Bytes) -> Re
         }
         Ok(json!({}))
     });
-    respond(result.await)
+    respond(&api.config, result.await)
 }
 
 pub async fn register(State(api): ApiState, headers: HeaderMap, body: Bytes) -> Response {
     let context = RequestContext::new(&api.metrics, "POST /oauth/register", &headers);
     let registered = context.run(|_| async { api.service.consents.clients.register(&body) }).await;
-    let mut response = respond(registered.map(|(id, metadata)| {
-        // RFC 7591 section 3.2.1: the server may put its own values in place of those asked for.
-        let mut client = json!(metadata);
-        client["client_id"] = id.into();
-        client["client_id_issued_at"] = api.clock.now().seconds().into();
-        client["token_endpoint_auth_method"] = "none".into();
-        client["grant_types"] = json!([AUTHORIZATION_CODE, REFRESH_TOKEN]);
-        client["response_types"] = json!(["code"]);
-        client
-    }));
+    let mut response = respond(
+        &api.config,
+        registered.map(|(id, metadata)| {
+            // RFC 7591 section 3.2.1: the server may put its own values in place of those asked for.
+            let mut client = json!(metadata);
+            client["client_id"] = id.into();
+            client["client_id_issued_at"] = api.clock.now().seconds().into();
+            client["token_endpoint_auth_method"] = "none".into();
+            client["grant_types"] = json!([AUTHORIZATION_CODE, REFRESH_TOKEN]);
+            client["response_types"] = json!(["code"]);
+            client
+        }),
+    );
     if response.status().is_success() {
         *response.status_mut() = StatusCode::CREATED;
     }
@@ -159,8 +163,8 @@ pub async fn metadata(State(api): ApiState) -> Json<Value> {
 }
 
 /// RFC 6749 section 5.1: no cache may keep any of these.
-fn respond(result: Result<impl Serialize, Problem>) -> Response {
-    let response =
-        result.map_or_else(|problem| error::to_oauth(&problem), |body| Json(body).into_response());
+fn respond(config: &Config, result: Result<impl Serialize, Problem>) -> Response {
+    let response = result
+        .map_or_else(|problem| error::to_oauth(problem, config), |body| Json(body).into_response());
     ([(header::CACHE_CONTROL, "no-store"), (header::PRAGMA, "no-cache")], response).into_response()
 }

@@ -2,7 +2,7 @@
 
 use crate::{
     ledger::Page,
-    model::{Duration, Problem, ProblemType, Time},
+    model::{Duration, Problem, ProblemType, Time, Tool},
     proto,
     rules::idempotency::Outcome,
 };
@@ -39,6 +39,18 @@ pub fn outcome(value: i32) -> Result<Outcome, Problem> {
     }
 }
 
+pub fn tool(tool: &Tool) -> proto::Tool {
+    let output_schema_json = tool.output.as_ref().map(|schema| schema.source().to_string());
+    proto::Tool {
+        backend: tool.backend.clone(),
+        name: tool.name.clone(),
+        description: tool.description.clone(),
+        input_schema_json: tool.input.source().to_string(),
+        output_schema_json: output_schema_json.unwrap_or_default(),
+        risk: tool.risk.name().into(),
+    }
+}
+
 pub fn page(size: i32, token: &str) -> Result<Page, Problem> {
     let after = match token.parse() {
         _ if token.is_empty() => 0,
@@ -57,6 +69,6 @@ pub fn page_token(next: Option<i64>) -> String {
     next.map(|position| position.to_string()).unwrap_or_default()
 }
 
-pub fn invalid(detail: &str) -> Problem {
+pub fn invalid(detail: impl Into<String>) -> Problem {
     ProblemType::InvalidRequest.because(detail)
 }

@@ -1,0 +1,128 @@
+//! Turning an API's schemas into JSON Schema for one tool's arguments.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use super::{document::Document, is_set};
+use crate::json::{DATA_KEYWORDS, Json, Object, SCHEMA_MAP_KEYWORDS};
+
+/// The most keywords in one tool's schema. In some APIs each schema leads to nearly all others,
+/// and no model could be shown that for each tool.
+const MAX_KEYWORDS: usize = 20_000;
+
+/// Keywords that check nothing, or that would mean something else in a schema that stands alone.
+const DROPPED: [&str; 6] = ["$id", "$schema", "discriminator", "example", "externalDocs", "xml"];
+
+/// Converts schemas, and gathers those that they refer to.
+pub struct Schemas<'a> {
+    document: &'a Document<'a>,
+    /// The name in `$defs` for each reference that was met.
+    names: BTreeMap<String, String>,
+    taken_names: BTreeSet<String>,
+    unconverted: Vec<(String, &'a Json)>,
+    keywords: usize,
+}
+
+impl<'a> Schemas<'a> {
+    pub fn new(document: &'a Document<'a>) -> Self {
+        Self {
+            document,
+            names: BTreeMap::new(),
+            taken_names: BTreeSet::new(),
+            unconverted: Vec::new(),
+            keywords: 0,
+        }
+    }
+
+    pub fn convert(&mut self, schema: &'a Json) -> Result<Json, String> {
+        let members = match schema {
+            Json::Object(members) => members,
+            Json::Array(schemas) => {
+                let converted = schemas.iter().map(|it| self.convert(it));
+                return converted.collect::<Result<_, _>>().map(Json::Array);
+            }
+            _ => return Ok(schema.clone()),
+        };
+        self.keywords += members.len();
+        if self.keywords > MAX_KEYWORDS {
+            return Err(format!("its schemas have more than {MAX_KEYWORDS} keywords in all"));
+        }
+        let mut converted = Object::new();
+        for (keyword, value) in members {
+            if !DROPPED.contains(&keyword.as_str()) && !keyword.starts_with("x-") {
+                converted.insert(keyword.clone(), self.convert_keyword(keyword, value)?);
+            }
+        }
+        self.unrequire_read_only(schema, &mut converted);
+        if self.document.is_3_0 {
+            modernize_bounds(&mut converted);
+        }
+        Ok(Json::Object(converted))
+    }
+
+    fn convert_keyword(&mut self, keyword: &str, value: &'a Json) -> Result<Json, String> {
+        match value {
+            Json::String(reference) if keyword == "$ref" => self.redirect(reference),
+            _ if DATA_KEYWORDS.contains(&keyword) => Ok(value.clone()),
+            Json::Object(named) if SCHEMA_MAP_KEYWORDS.contains(&keyword) => {
+                let mut converted = Object::new();
+                for (name, schema) in named {
+                    if keyword != "properties" || !self.is_read_only(schema) {
+                        converted.insert(name.clone(), self.convert(schema)?);
+                    }
+                }
+                Ok(Json::Object(converted))
+            }
+            _ => self.convert(value),
+        }
+    }
+
+    /// A property that only responses have.
+    pub fn is_read_only(&self, schema: &'a Json) -> bool {
+        let target = self.document.resolve(schema).unwrap_or(schema);
+        is_set(schema, "readOnly") || is_set(target, "readOnly")
+    }
+
+    /// A read-only property that is required is so in responses alone.
+    fn unrequire_read_only(&self, schema: &'a Json, converted: &mut Object) {
+        if let Some(Json::Array(required)) = converted.get_mut("required") {
+            let property = |name: &Json| schema.get("properties")?.get(name.as_str()?);
+            required.retain(|name| !property(name).is_some_and(|it| self.is_read_only(it)));
+        }
+    }
+
+    /// Gives the reference's target a place in `$defs`, and returns the reference to that.
+    fn redirect(&mut self, reference: &str) -> Result<Json, String> {
+        if !self.names.contains_key(reference) {
+            let target = self.document.target(reference)?;
+            self.document.resolve(target)?;
+            let mut name = super::tool_name(reference.trim_start_matches("#/components/schemas/"));
+            if name.is_empty() || !self.taken_names.insert(name.clone()) {
+                name = format!("{name}.{}", self.names.len());
+            }
+            self.unconverted.push((name.clone(), target));
+            self.names.insert(reference.to_owned(), name);
+        }
+        Ok(Json::String(format!("#/$defs/{}", self.names[reference])))
+    }
+
+    /// The `$defs` that the converted schemas need.
+    pub fn into_definitions(mut self) -> Result<Object, String> {
+        let mut definitions = Object::new();
+        while let Some((name, schema)) = self.unconverted.pop() {
+            definitions.insert(name, self.convert(schema)?);
+        }
+        Ok(definitions)
+    }
+}
+
+/// In OpenAPI 3.0, `exclusiveMinimum` is a flag beside `minimum`. In JSON Schema it is the bound.
+fn modernize_bounds(schema: &mut Object) {
+    for (exclusive, inclusive) in [("exclusiveMinimum", "minimum"), ("exclusiveMaximum", "maximum")]
+    {
+        let Some(&Json::Bool(is_exclusive)) = schema.get(exclusive) else { continue };
+        schema.remove(exclusive);
+        if is_exclusive && let Some(bound) = schema.remove(inclusive) {
+            schema.insert(exclusive.into(), bound);
+        }
+    }
+}
