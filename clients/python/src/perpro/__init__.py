@@ -4,7 +4,7 @@
 """
 
 from ._agent import Agent, AsyncAgent, AsyncDelegation, Delegation
-from ._attempt import Attempt, Failed, NotExecuted, current_attempt
+from ._attempt import Attempt, Failed, NotExecuted, Pending, current_attempt
 from ._call import Call, derive_key
 from ._errors import (
     ApprovalRequiredError,
@@ -31,6 +31,7 @@ __all__ = [
     "Guard",
     "NotExecuted",
     "OutcomeUnknownError",
+    "Pending",
     "ProblemError",
     "RefusedError",
     "Retry",

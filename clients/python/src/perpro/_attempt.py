@@ -1,5 +1,6 @@
-"""What a guarded tool can see, and how it says that it did not succeed."""
+"""What a guarded tool can see, and how it says that it has no result."""
 
+import math
 from collections.abc import Callable
 from contextvars import ContextVar
 from dataclasses import dataclass, field
@@ -28,6 +29,21 @@ class NotExecuted(Exception):
         super().__init__(detail)
         self.detail = detail
         self.retry_after = retry_after
+
+
+@dataclass(frozen=True)
+class Pending:
+    """Return it from a tool whose work ends later, and settle the call with `Guard.complete`.
+
+    The caller gets `in-progress` with `detail`, and is told to ask again in `retry_after` seconds.
+    """
+
+    detail: str | None = None
+    retry_after: float | None = None
+
+    def __post_init__(self) -> None:
+        if self.retry_after is not None and not 0 <= self.retry_after < math.inf:
+            raise ValueError("retry_after must be a number of seconds, zero or more")
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -5,11 +5,12 @@ import math
 import time
 from collections.abc import Callable
 
-from ._connection import Connection, log
+from ._connection import Connection, from_proto, log
 from ._errors import ProblemError, RetryLaterError
 from ._io import Io
 from ._proto import authorization_pb2 as pb
 from ._proto import token_pb2
+from ._result import DROPPED
 
 _GIVE_UP_SECONDS = 2.0
 _LATE_COMPLETION_SECONDS = 300.0
@@ -30,6 +31,36 @@ class Backend:
             io, method, request, pb.AuthorizeResponse, on_doubt=on_doubt
         )
 
+    async def record(
+        self,
+        io: Io,
+        attempt_id: str,
+        outcome: pb.Outcome,
+        result_json: str = "",
+        *,
+        timeout: float | None = None,
+    ) -> pb.CompleteAttemptResponse:
+        """Reports the outcome, without its result if that does not fit in a request."""
+
+        async def send(result_json: str) -> pb.CompleteAttemptResponse:
+            request = pb.CompleteAttemptRequest(
+                attempt_id=attempt_id, outcome=outcome, result_json=result_json
+            )
+            method = "AuthorizationService/CompleteAttempt"
+            return await self.connection.call(
+                io, method, request, pb.CompleteAttemptResponse, timeout=timeout
+            )
+
+        try:
+            return await send(result_json)
+        except ProblemError as problem:
+            if problem.name != "too-large":
+                raise
+        reply = await send(DROPPED)
+        # A problem here is with the mark, and says nothing of the result.
+        reply.ClearField("problem")
+        return reply
+
     async def complete(
         self, io: Io, attempt_id: str, outcome: pb.Outcome, result_json: str = ""
     ) -> pb.CompleteAttemptResponse | None:
@@ -37,15 +68,9 @@ class Backend:
 
         The report then goes on in the background.
         """
-        request = pb.CompleteAttemptRequest(
-            attempt_id=attempt_id, outcome=outcome, result_json=result_json
-        )
 
         async def send(io: Io, timeout: float | None) -> pb.CompleteAttemptResponse:
-            method = "AuthorizationService/CompleteAttempt"
-            return await self.connection.call(
-                io, method, request, pb.CompleteAttemptResponse, timeout=timeout
-            )
+            return await self.record(io, attempt_id, outcome, result_json, timeout=timeout)
 
         async def send_late(io: Io) -> None:
             try:
@@ -72,17 +97,11 @@ class Backend:
 
         Not repeated in the background: in an outage, every refused call would leave a retry behind.
         """
-        request = pb.CompleteAttemptRequest(attempt_id=attempt_id, outcome=pb.OUTCOME_NOT_EXECUTED)
-        method, timeout = (
-            "AuthorizationService/CompleteAttempt",
-            min(self.connection.timeout, _GIVE_UP_SECONDS),
-        )
+        timeout = min(self.connection.timeout, _GIVE_UP_SECONDS)
 
         async def release() -> None:
             with contextlib.suppress(ProblemError):
-                await self.connection.call(
-                    io, method, request, pb.CompleteAttemptResponse, timeout=timeout
-                )
+                await self.record(io, attempt_id, pb.OUTCOME_NOT_EXECUTED, timeout=timeout)
 
         await io.shielded(release())
 
@@ -92,6 +111,12 @@ class Backend:
             io, "TokenService/ListTools", request, token_pb2.ListToolsResponse
         )
         return {tool.name for tool in reply.tools}
+
+
+def raise_for_invalid_result(reply: pb.CompleteAttemptResponse) -> None:
+    """A dropped result is let pass: it is no trouble to the reporter, who has it in hand."""
+    if reply.problem.type.endswith(":invalid-result"):
+        raise from_proto(reply.problem)
 
 
 class Lease:

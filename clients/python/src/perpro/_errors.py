@@ -104,6 +104,7 @@ _KINDS = {
     "not-executed": (409, "stop", "The tool did not run"),
     "backend-error": (500, "stop", "The backend could not handle the call"),
     "invalid-arguments": (422, "fix_call", "The arguments are not valid"),
+    "in-progress": (409, "retry_later", "The call is still running"),
     "outcome-unknown": (409, "check_outcome", "The call may or may not have happened"),
     "result-dropped": (502, "check_outcome", "The result was too large to keep"),
     "invalid-result": (502, "check_outcome", "The result is not valid"),

@@ -7,7 +7,7 @@ from datetime import timedelta
 from typing import Any
 
 from ._connection import Connection
-from ._errors import make_problem
+from ._errors import ProblemError, make_problem
 from ._io import Io
 from ._json import from_json, to_json
 from ._proto import token_pb2 as pb
@@ -15,6 +15,7 @@ from ._proto import token_pb2 as pb
 Limits = Sequence[Mapping[str, Any]]
 
 _RENEW_AT = 0.8
+_SUBJECT_EXPIRED = "subject-token-expired"
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -92,9 +93,8 @@ class Grant:
                 return root.text
             # It expires with the root, and is dropped when the root is renewed.
             if backend not in self._narrowed:
-                self._narrowed[backend], _ = await self._exchange(
-                    root.text, terms([backend], None, None, None)
-                )
+                narrowed = await self._narrow(root, terms([backend], None, None, None))
+                self._narrowed[backend] = narrowed
             return self._narrowed[backend].text
 
     def note_expired(self, token: str) -> None:
@@ -104,9 +104,10 @@ class Grant:
 
     async def hand_over(self, asked: pb.ExchangeTokenRequest) -> str:
         # The sub-agent cannot renew, so it gets a token with its whole life ahead.
-        self._stale = True
-        token, _ = await self._exchange(await self.root(), asked)
-        return token.text
+        async with self._locked():
+            self._stale = True
+            token = await self._narrow(await self._fresh_root(), asked)
+            return token.text
 
     async def tools(self) -> list[Tool]:
         request = pb.ListToolsRequest(token=await self.root())
@@ -147,12 +148,38 @@ class Grant:
                 "token-revoked", "The runtime revoked this delegation's tokens. Stop."
             )
         if self._stale or time.time() >= self._roots[-1].renew_at:
-            root, reply = await self._exchange(await self._subject_token(), self._asked)
+            root, reply = await self._exchange_subject()
             self._asked.delegation_id = reply.delegation_id
             self._asked.refresh_token = reply.refresh_token
             self._roots = [*(old for old in self._roots if old.expired_by > time.time()), root]
             self._narrowed, self._stale = {}, False
         return self._roots[-1]
+
+    async def _narrow(self, root: _Token, asked: pb.ExchangeTokenRequest) -> _Token:
+        """Exchanges the root token, and renews that once if perpro finds it expired."""
+        try:
+            token, _ = await self._exchange(root.text, asked)
+            return token
+        except ProblemError as refused:
+            if refused.reason != _SUBJECT_EXPIRED:
+                raise
+        self._stale = True
+        renewed = await self._fresh_root()
+        token, _ = await self._exchange(renewed.text, asked)
+        return token
+
+    async def _exchange_subject(self) -> tuple[_Token, pb.ExchangeTokenResponse]:
+        """Exchanges the subject token, and once more if it has expired and there is a newer one."""
+        subject = await self._subject_token()
+        try:
+            return await self._exchange(subject, self._asked)
+        except ProblemError as refused:
+            if refused.reason != _SUBJECT_EXPIRED:
+                raise
+            newer = await self._subject_token()
+            if newer == subject:
+                raise
+        return await self._exchange(newer, self._asked)
 
     async def _subject_token(self) -> str:
         """Empty where the refresh token takes its place."""

@@ -9,6 +9,7 @@ from ._attempt import NotExecuted
 from ._backend import Backend
 from ._call import Call
 from ._callables import is_async, refuse_generator
+from ._complete import complete
 from ._connection import Connection, FilePath, basic, log
 from ._io import ASYNCIO, BLOCKING, run_blocking
 from ._run import DidItHappen, Facts, Handler, Run
@@ -86,8 +87,8 @@ class Guard:
         checked.
 
         `did_it_happen(attempt)` is asked when a retry meets an unknown outcome. It returns that
-        attempt's result, raises `Failed` or `NotExecuted` as the tool would have, or returns `None`
-        if it cannot tell.
+        attempt's result, raises `Failed` or `NotExecuted` as the tool would have, returns `Pending`
+        if the work goes on, or returns `None` if it cannot tell.
         """
         if function is None:
             return functools.partial(self.tool, name=name, facts=facts, did_it_happen=did_it_happen)
@@ -110,6 +111,20 @@ class Guard:
             function.__doc__,
         )
         return guarded
+
+    def complete(self, attempt_id: str, outcome: object) -> None:
+        """Settles the call of a tool that returned `Pending`, from any process of the backend.
+
+        `outcome` is a result, a `Failed` or a `NotExecuted`. Repeating it is harmless.
+
+        Raises a `ProblemError` if perpro did not record it, if the attempt has another outcome, or
+        if the result is not valid. Nothing is sent again in the background.
+        """
+        run_blocking(complete(BLOCKING, self._backend, attempt_id, outcome))
+
+    async def complete_async(self, attempt_id: str, outcome: object) -> None:
+        """`complete`, for asyncio."""
+        await complete(ASYNCIO, self._backend, attempt_id, outcome)
 
     def close(self) -> None:
         self._backend.connection.close()

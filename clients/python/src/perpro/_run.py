@@ -7,8 +7,8 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from ._attempt import CURRENT, Attempt, Failed, NotExecuted
-from ._backend import Backend, Lease
+from ._attempt import CURRENT, Attempt, Failed, NotExecuted, Pending
+from ._backend import Backend, Lease, raise_for_invalid_result
 from ._call import Call
 from ._callables import is_lazy
 from ._connection import from_proto, log
@@ -22,6 +22,9 @@ from ._trace import execute_tool
 Facts = Callable[[dict[str, Any]], Any]
 DidItHappen = Callable[[Attempt], Any]
 
+# What perpro itself tells the retry of a running call.
+_PENDING_RETRY_SECONDS = 1.0
+
 
 @dataclass(frozen=True)
 class Handler:
@@ -29,6 +32,13 @@ class Handler:
     invoke: Callable[[dict[str, Any]], Any]
     facts: Facts | None
     did_it_happen: DidItHappen | None
+
+
+class _StillRunning(Exception):
+    """A callback returned `Pending`, so there is nothing to report."""
+
+    def __init__(self, pending: Pending) -> None:
+        self.pending = pending
 
 
 class Run:
@@ -115,7 +125,9 @@ class Run:
                 return False
             if is_lazy(result):
                 raise TypeError(f"a {type(result).__name__} is not an answer")
-            outcome, result_json = pb.OUTCOME_SUCCEEDED, write_result(result)
+            outcome, result_json = pb.OUTCOME_SUCCEEDED, _write_unless_pending(result)
+        except _StillRunning as running:
+            raise _in_progress(running.pending, reply.decision_id) from None
         except UnwritableError:
             outcome, result_json = self._unwritable(reply.decision_id)
         except Failed as failed:
@@ -126,9 +138,10 @@ class Run:
             log.exception("did_it_happen of %s raised", self._handler.name)
             return False
         try:
-            return await self._complete(reply.attempt_id, outcome, result_json) is not None
+            report = await self._backend.complete(self._io, reply.attempt_id, outcome, result_json)
         except ProblemError as problem:
             return problem.name == "attempt-conflict"  # Someone else settled it first.
+        return report is not None
 
     async def _execute(self, allow: pb.AuthorizeResponse) -> Any:
         lease = Lease(self._backend, allow)
@@ -168,7 +181,13 @@ class Run:
     ) -> tuple[pb.Outcome, str]:
         try:
             with _running(attempt, lease):
-                return pb.OUTCOME_SUCCEEDED, write_result(await self._run_tool(arguments))
+                return pb.OUTCOME_SUCCEEDED, _write_unless_pending(await self._run_tool(arguments))
+        except _StillRunning as running:
+            if attempt.id:
+                raise _in_progress(running.pending, attempt.decision_id) from None
+            log.error("%s returned Pending, but a read has no attempt", self._handler.name)
+            detail = "The tool gave no result."
+            raise make_problem("backend-error", detail, attempt.decision_id) from None
         except UnwritableError:
             return self._unwritable(attempt.decision_id)
         except Failed as failed:
@@ -209,30 +228,14 @@ class Run:
         if not attempt.id:
             return
         try:
-            reply = await self._complete(attempt.id, outcome, result_json)
+            reply = await self._backend.complete(self._io, attempt.id, outcome, result_json)
         except ProblemError as problem:
             log.error("the outcome of attempt %s was refused: %s", attempt.id, problem)
             raise outcome_unknown(
                 "The tool ran, but its outcome was not recorded.", attempt.decision_id
             ) from problem
-        # A dropped result is no trouble to this caller, who has it in hand.
-        if reply and reply.problem.type.endswith(":invalid-result"):
-            raise from_proto(reply.problem)
-
-    async def _complete(
-        self, attempt_id: str, outcome: pb.Outcome, result_json: str
-    ) -> pb.CompleteAttemptResponse | None:
-        """Reports an outcome, without its result if that does not fit in a request."""
-        try:
-            return await self._backend.complete(self._io, attempt_id, outcome, result_json)
-        except ProblemError as problem:
-            if problem.name != "too-large":
-                raise
-        reply = await self._backend.complete(self._io, attempt_id, outcome, DROPPED)
         if reply:
-            # A problem here is with the mark, and says nothing of the result.
-            reply.ClearField("problem")
-        return reply
+            raise_for_invalid_result(reply)
 
     async def _abandon(self, attempt: Attempt, outcome: pb.Outcome) -> bool:
         """True if the call stays in doubt, as after a takeover."""
@@ -278,6 +281,18 @@ def _parse(arguments_json: str) -> dict[str, Any] | None:
     except ValueError:
         return None
     return arguments if isinstance(arguments, dict) else None
+
+
+def _write_unless_pending(result: object) -> str:
+    if isinstance(result, Pending):
+        raise _StillRunning(result)
+    return write_result(result)
+
+
+def _in_progress(pending: Pending, decision_id: str) -> ProblemError:
+    detail = pending.detail or "The call has started. Repeat the same call later to get its result."
+    seconds = _PENDING_RETRY_SECONDS if pending.retry_after is None else pending.retry_after
+    return make_problem("in-progress", detail, decision_id, retry_after_ms=round(seconds * 1000))
 
 
 def _not_executed(declined: NotExecuted, decision_id: str) -> ProblemError:

@@ -25,7 +25,7 @@ _sym_db = _symbol_database.Default()
 from google.protobuf import duration_pb2 as google_dot_protobuf_dot_duration__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x15perpro/v1/token.proto\x12\tperpro.v1\x1a\x1egoogle/protobuf/duration.proto\"\xd1\x02\n\x14\x45xchangeTokenRequest\x12\x15\n\rsubject_token\x18\x01 \x01(\t\x12\x1a\n\x12subject_token_type\x18\x02 \x01(\t\x12\x13\n\x0b\x61\x63tor_token\x18\x03 \x01(\t\x12\x18\n\x10\x61\x63tor_token_type\x18\x04 \x01(\t\x12\x10\n\x08\x61udience\x18\x05 \x03(\t\x12\x10\n\x08resource\x18\x06 \x03(\t\x12\r\n\x05scope\x18\x07 \x01(\t\x12\x1c\n\x14requested_token_type\x18\x08 \x01(\t\x12\"\n\x1a\x61uthorization_details_json\x18\t \x01(\t\x12&\n\x03ttl\x18\n \x01(\x0b\x32\x19.google.protobuf.Duration\x12\x15\n\rdelegation_id\x18\x0b \x01(\t\x12\x15\n\rrefresh_token\x18\x0c \x01(\t\x12\x0c\n\x04task\x18\r \x01(\t\"\xd1\x01\n\x15\x45xchangeTokenResponse\x12\x14\n\x0c\x61\x63\x63\x65ss_token\x18\x01 \x01(\t\x12\x19\n\x11issued_token_type\x18\x02 \x01(\t\x12\x12\n\ntoken_type\x18\x03 \x01(\t\x12\x12\n\nexpires_in\x18\x04 \x01(\x05\x12\r\n\x05scope\x18\x05 \x01(\t\x12\"\n\x1a\x61uthorization_details_json\x18\x06 \x01(\t\x12\x15\n\rdelegation_id\x18\x07 \x01(\t\x12\x15\n\rrefresh_token\x18\x08 \x01(\t\"#\n\x12RevokeTokenRequest\x12\r\n\x05token\x18\x01 \x01(\t\"\x15\n\x13RevokeTokenResponse\"!\n\x10ListToolsRequest\x12\r\n\x05token\x18\x01 \x01(\t\"3\n\x11ListToolsResponse\x12\x1e\n\x05tools\x18\x01 \x03(\x0b\x32\x0f.perpro.v1.Tool\"c\n\x04Tool\x12\x0f\n\x07\x62\x61\x63kend\x18\x01 \x01(\t\x12\x0c\n\x04name\x18\x02 \x01(\t\x12\x13\n\x0b\x64\x65scription\x18\x03 \x01(\t\x12\x19\n\x11input_schema_json\x18\x04 \x01(\t\x12\x0c\n\x04risk\x18\x05 \x01(\t2\xf8\x01\n\x0cTokenService\x12R\n\rExchangeToken\x12\x1f.perpro.v1.ExchangeTokenRequest\x1a .perpro.v1.ExchangeTokenResponse\x12L\n\x0bRevokeToken\x12\x1d.perpro.v1.RevokeTokenRequest\x1a\x1e.perpro.v1.RevokeTokenResponse\x12\x46\n\tListTools\x12\x1b.perpro.v1.ListToolsRequest\x1a\x1c.perpro.v1.ListToolsResponseb\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x15perpro/v1/token.proto\x12\tperpro.v1\x1a\x1egoogle/protobuf/duration.proto\"\xd1\x02\n\x14\x45xchangeTokenRequest\x12\x15\n\rsubject_token\x18\x01 \x01(\t\x12\x1a\n\x12subject_token_type\x18\x02 \x01(\t\x12\x13\n\x0b\x61\x63tor_token\x18\x03 \x01(\t\x12\x18\n\x10\x61\x63tor_token_type\x18\x04 \x01(\t\x12\x10\n\x08\x61udience\x18\x05 \x03(\t\x12\x10\n\x08resource\x18\x06 \x03(\t\x12\r\n\x05scope\x18\x07 \x01(\t\x12\x1c\n\x14requested_token_type\x18\x08 \x01(\t\x12\"\n\x1a\x61uthorization_details_json\x18\t \x01(\t\x12&\n\x03ttl\x18\n \x01(\x0b\x32\x19.google.protobuf.Duration\x12\x15\n\rdelegation_id\x18\x0b \x01(\t\x12\x15\n\rrefresh_token\x18\x0c \x01(\t\x12\x0c\n\x04task\x18\r \x01(\t\"\xd1\x01\n\x15\x45xchangeTokenResponse\x12\x14\n\x0c\x61\x63\x63\x65ss_token\x18\x01 \x01(\t\x12\x19\n\x11issued_token_type\x18\x02 \x01(\t\x12\x12\n\ntoken_type\x18\x03 \x01(\t\x12\x12\n\nexpires_in\x18\x04 \x01(\x05\x12\r\n\x05scope\x18\x05 \x01(\t\x12\"\n\x1a\x61uthorization_details_json\x18\x06 \x01(\t\x12\x15\n\rdelegation_id\x18\x07 \x01(\t\x12\x15\n\rrefresh_token\x18\x08 \x01(\t\"#\n\x12RevokeTokenRequest\x12\r\n\x05token\x18\x01 \x01(\t\"\x15\n\x13RevokeTokenResponse\"3\n\x10ListToolsRequest\x12\r\n\x05token\x18\x01 \x01(\t\x12\x10\n\x08\x64\x65\x63lared\x18\x02 \x01(\x08\"3\n\x11ListToolsResponse\x12\x1e\n\x05tools\x18\x01 \x03(\x0b\x32\x0f.perpro.v1.Tool\"\x7f\n\x04Tool\x12\x0f\n\x07\x62\x61\x63kend\x18\x01 \x01(\t\x12\x0c\n\x04name\x18\x02 \x01(\t\x12\x13\n\x0b\x64\x65scription\x18\x03 \x01(\t\x12\x19\n\x11input_schema_json\x18\x04 \x01(\t\x12\x0c\n\x04risk\x18\x05 \x01(\t\x12\x1a\n\x12output_schema_json\x18\x06 \x01(\t2\xf8\x01\n\x0cTokenService\x12R\n\rExchangeToken\x12\x1f.perpro.v1.ExchangeTokenRequest\x1a .perpro.v1.ExchangeTokenResponse\x12L\n\x0bRevokeToken\x12\x1d.perpro.v1.RevokeTokenRequest\x1a\x1e.perpro.v1.RevokeTokenResponse\x12\x46\n\tListTools\x12\x1b.perpro.v1.ListToolsRequest\x1a\x1c.perpro.v1.ListToolsResponseb\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -41,11 +41,11 @@ if not _descriptor._USE_C_DESCRIPTORS:
   _globals['_REVOKETOKENRESPONSE']._serialized_start=657
   _globals['_REVOKETOKENRESPONSE']._serialized_end=678
   _globals['_LISTTOOLSREQUEST']._serialized_start=680
-  _globals['_LISTTOOLSREQUEST']._serialized_end=713
-  _globals['_LISTTOOLSRESPONSE']._serialized_start=715
-  _globals['_LISTTOOLSRESPONSE']._serialized_end=766
-  _globals['_TOOL']._serialized_start=768
-  _globals['_TOOL']._serialized_end=867
-  _globals['_TOKENSERVICE']._serialized_start=870
-  _globals['_TOKENSERVICE']._serialized_end=1118
+  _globals['_LISTTOOLSREQUEST']._serialized_end=731
+  _globals['_LISTTOOLSRESPONSE']._serialized_start=733
+  _globals['_LISTTOOLSRESPONSE']._serialized_end=784
+  _globals['_TOOL']._serialized_start=786
+  _globals['_TOOL']._serialized_end=913
+  _globals['_TOKENSERVICE']._serialized_start=916
+  _globals['_TOKENSERVICE']._serialized_end=1164
 # @@protoc_insertion_point(module_scope)

@@ -67,10 +67,12 @@ class RevokeTokenResponse(_message.Message):
     def __init__(self) -> None: ...
 
 class ListToolsRequest(_message.Message):
-    __slots__ = ("token",)
+    __slots__ = ("token", "declared")
     TOKEN_FIELD_NUMBER: _ClassVar[int]
+    DECLARED_FIELD_NUMBER: _ClassVar[int]
     token: str
-    def __init__(self, token: _Optional[str] = ...) -> None: ...
+    declared: bool
+    def __init__(self, token: _Optional[str] = ..., declared: bool = ...) -> None: ...
 
 class ListToolsResponse(_message.Message):
     __slots__ = ("tools",)
@@ -79,15 +81,17 @@ class ListToolsResponse(_message.Message):
     def __init__(self, tools: _Optional[_Iterable[_Union[Tool, _Mapping]]] = ...) -> None: ...
 
 class Tool(_message.Message):
-    __slots__ = ("backend", "name", "description", "input_schema_json", "risk")
+    __slots__ = ("backend", "name", "description", "input_schema_json", "risk", "output_schema_json")
     BACKEND_FIELD_NUMBER: _ClassVar[int]
     NAME_FIELD_NUMBER: _ClassVar[int]
     DESCRIPTION_FIELD_NUMBER: _ClassVar[int]
     INPUT_SCHEMA_JSON_FIELD_NUMBER: _ClassVar[int]
     RISK_FIELD_NUMBER: _ClassVar[int]
+    OUTPUT_SCHEMA_JSON_FIELD_NUMBER: _ClassVar[int]
     backend: str
     name: str
     description: str
     input_schema_json: str
     risk: str
-    def __init__(self, backend: _Optional[str] = ..., name: _Optional[str] = ..., description: _Optional[str] = ..., input_schema_json: _Optional[str] = ..., risk: _Optional[str] = ...) -> None: ...
+    output_schema_json: str
+    def __init__(self, backend: _Optional[str] = ..., name: _Optional[str] = ..., description: _Optional[str] = ..., input_schema_json: _Optional[str] = ..., risk: _Optional[str] = ..., output_schema_json: _Optional[str] = ...) -> None: ...

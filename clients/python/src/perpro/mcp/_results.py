@@ -56,10 +56,20 @@ def to_store(result: CallToolResult) -> Any:
     return {_CONTENT: blocks}
 
 
-def from_store(stored: Any) -> CallToolResult:
+def from_store(tool: Tool | None, stored: Any) -> CallToolResult:
+    """Makes the SDK's result from a stored value.
+
+    `Guard.complete` does not know the tool, and stores a result bare. Such a value gets here the
+    form that the SDK would have given it.
+    """
     text = to_json(stored)
     # The SDK would write a Decimal as a string.
     plain = json.loads(text)
-    if isinstance(plain, dict) and list(plain) == [_CONTENT]:
+    names = list(plain) if isinstance(plain, dict) else None
+    if names == [_CONTENT]:
         return CallToolResult.model_validate({"content": plain[_CONTENT]})
+    if tool and tool.fn_metadata.wrap_output and names != ["result"]:
+        return from_store(tool, {"result": stored})
+    if tool and tool.output_schema is None and names is None:
+        return convert(tool, plain)
     return CallToolResult(content=[TextContent(text=text)], structured_content=plain)

@@ -11,7 +11,7 @@ from mcp.server.mcpserver.tools import Tool
 from mcp.types import CallToolResult, InputRequiredResult
 from pydantic import ValidationError
 
-from .._attempt import Attempt, Failed, NotExecuted, current_attempt
+from .._attempt import Attempt, Failed, NotExecuted, Pending, current_attempt
 from .._call import Call
 from .._callables import refuse_generator
 from .._errors import ProblemError
@@ -21,6 +21,7 @@ from .._json import to_json
 from .._run import DidItHappen, Facts, Handler, Run
 from ._auth import Verifier, with_problem_replies
 from ._defaults import without_own_defaults
+from ._pending import without_pending
 from ._results import convert, from_store, to_store
 from ._wire import IDEMPOTENCY_KEY, as_protocol_error, as_tool_result
 
@@ -60,7 +61,7 @@ class GuardedServer(MCPServer[Any]):
     def add_tool(self, fn: Callable[..., Any], *arguments: Any, **options: Any) -> None:
         """As in `MCPServer`, but raises `TypeError` for a generator."""
         refuse_generator(fn)
-        super().add_tool(fn, *arguments, **options)
+        super().add_tool(without_pending(fn), *arguments, **options)
 
     async def call_tool(
         self, name: str, arguments: dict[str, Any], context: Context[Any, Any] | None = None
@@ -75,7 +76,10 @@ class GuardedServer(MCPServer[Any]):
             # These numbers came from the SDK as floats, so they go back to it as the same floats.
             plain = json.loads(to_json(authorized))
             given = without_own_defaults(tool.fn_metadata.arg_model, arguments, plain)
-            fresh = await _call_unguarded(tool, given, context or Context(mcp_server=self))
+            answer = await _call_unguarded(tool, given, context or Context(mcp_server=self))
+            if isinstance(answer, Pending):
+                return answer
+            fresh = answer
             if isinstance(fresh, InputRequiredResult):
                 raise NotExecuted("The tool needs more input.")
             return to_store(fresh)
@@ -92,7 +96,7 @@ class GuardedServer(MCPServer[Any]):
             ).result()
         except ProblemError as problem:
             return fresh if isinstance(fresh, InputRequiredResult) else as_tool_result(problem)
-        return fresh or from_store(stored)
+        return fresh or from_store(self._tool_manager.get_tool(name), stored)
 
     async def _filter_tools(
         self, ctx: ServerRequestContext[Any, Any], call_next: CallNext
@@ -113,7 +117,7 @@ class GuardedServer(MCPServer[Any]):
 
 async def _call_unguarded(
     tool: Tool, arguments: dict[str, Any], context: Context[Any, Any]
-) -> CallToolResult | InputRequiredResult:
+) -> CallToolResult | InputRequiredResult | Pending:
     """Turns the SDK's errors into outcomes.
 
     Whatever is not surely `Failed` or `NotExecuted` stays unknown.
@@ -134,6 +138,8 @@ async def _call_unguarded(
         if isinstance(error.__cause__, ValidationError):
             raise NotExecuted(str(error)) from None
         raise Failed(str(error)) from None
+    if isinstance(returned, Pending):
+        return returned
     if not isinstance(returned, InputRequiredResult):
         return convert(tool, returned)
     # Resolvers ask before the tool's body runs. A body that asks may already have acted.
