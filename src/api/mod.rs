@@ -13,6 +13,7 @@ mod grpc;
 mod http;
 mod listener;
 mod long_reply;
+mod poll_in_place;
 mod request_context;
 mod route;
 

@@ -31,10 +31,17 @@ pub struct Glob {
 enum Rest {
     /// `/**`, the usual ending, which needs no matcher.
     Folder,
-    /// It must match one of these.
-    Compiled(Vec<GlobMatcher>),
+    Compiled(Matchers),
     /// It holds `{user}`, so each call compiles it.
     Text(String, Stars),
+}
+
+/// A text must match one of these.
+#[derive(Clone, Debug)]
+struct Matchers {
+    any: Vec<GlobMatcher>,
+    /// What every match holds. Most texts lack it, and so need no matcher.
+    literal: String,
 }
 
 /// A glob with a user's id in place.
@@ -99,7 +106,9 @@ impl UsersGlob<'_> {
         let Some(rest) = text.strip_prefix(&*self.lead) else { return false };
         match &*self.rest {
             Rest::Folder => rest.is_empty() || rest.starts_with('/'),
-            Rest::Compiled(matchers) => matchers.iter().any(|matcher| matcher.is_match(rest)),
+            Rest::Compiled(Matchers { any, literal }) => {
+                rest.contains(literal) && any.iter().any(|matcher| matcher.is_match(rest))
+            }
             Rest::Text(..) => false,
         }
     }
@@ -129,7 +138,13 @@ fn check_syntax(pattern: &str) -> Result<(), String> {
     Ok(())
 }
 
-fn compile(pattern: &str, stars: Stars) -> Result<Vec<GlobMatcher>, String> {
+fn compile(pattern: &str, stars: Stars) -> Result<Matchers, String> {
+    let before_choices = pattern.split(['[', ']', '{', '}']).next().unwrap_or_default();
+    let literal = before_choices.split(['*', '?', '/']).max_by_key(|piece| piece.len());
+    Ok(Matchers { any: matchers(pattern, stars)?, literal: literal.unwrap_or_default().to_owned() })
+}
+
+fn matchers(pattern: &str, stars: Stars) -> Result<Vec<GlobMatcher>, String> {
     let is_segmented = stars == Stars::WithinSegment;
     let build = |pattern: &str| {
         let mut builder = GlobBuilder::new(pattern);
@@ -148,4 +163,32 @@ fn compile(pattern: &str, stars: Stars) -> Result<Vec<GlobMatcher>, String> {
         matchers.push(build(pattern.trim_end_matches("/**"))?);
     }
     Ok(matchers)
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::{prelude::*, test_runner::RngSeed};
+
+    use super::*;
+
+    proptest! {
+        #![proptest_config(ProptestConfig {
+            rng_seed: RngSeed::Fixed(1),
+            failure_persistence: None,
+            ..ProptestConfig::default()
+        })]
+
+        #[test]
+        fn whatever_matches_a_glob_holds_its_literal(
+            pattern in r"(a|b|ab|/|,|\\|\*|\?|\*\*/|/\*\*|\[ab\]|\[!a\]|\{a,bb\}){1,4}",
+            texts in prop::collection::vec(r"[ab/,\\]{0,4}", 200),
+        ) {
+            for stars in [Stars::WithinSegment, Stars::Anywhere] {
+                let Ok(Matchers { any, literal }) = compile(&pattern, stars) else { continue };
+                for text in texts.iter().filter(|text| any.iter().any(|it| it.is_match(text))) {
+                    prop_assert!(text.contains(&literal), "{text:?} lacks {literal:?}");
+                }
+            }
+        }
+    }
 }

@@ -28,9 +28,7 @@ pub enum Shape {
 impl Shape {
     pub(super) fn has_defaults(&self) -> bool {
         match self {
-            Self::Record(record) => {
-                record.fields.values().any(|it| it.default.is_some() || it.shape.has_defaults())
-            }
+            Self::Record(record) => record.has_defaults(),
             Self::Set(element) => element.has_defaults(),
             shape => *shape == Self::Opaque(Opaque::MixedUnionWithDefaults),
         }
@@ -118,6 +116,10 @@ impl RecordShape {
 
     pub fn declares(&self, name: &str) -> bool {
         self.fields.contains_key(name)
+    }
+
+    pub fn has_defaults(&self) -> bool {
+        self.fields.values().any(|it| it.default.is_some() || it.shape.has_defaults())
     }
 
     /// Fills in the default of each omitted name, at any depth.

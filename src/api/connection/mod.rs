@@ -10,7 +10,10 @@ use std::{
     time::Duration,
 };
 
-use axum::{body::Body, http::Request};
+use axum::{
+    body::Body,
+    http::{Request, Version},
+};
 use hyper::{body::Incoming, service::service_fn};
 use hyper_util::{
     rt::{TokioExecutor, TokioIo, TokioTimer},
@@ -21,7 +24,10 @@ use tokio::{
     time::{sleep, timeout},
 };
 
-use super::{admission::StreamQuota, coalesce_writes::coalesce_writes, frame::Frame};
+use super::{
+    admission::StreamQuota, coalesce_writes::coalesce_writes, frame::Frame,
+    poll_in_place::poll_in_place,
+};
 
 /// For TLS, for a request's headers, and for a new connection to make its first request.
 pub const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(10);
@@ -39,6 +45,8 @@ struct Connection {
     open_requests: AtomicUsize,
     /// Whether a request has ended since this was last cleared.
     was_used: AtomicBool,
+    /// Set by its first request in HTTP/2.
+    is_multiplexed: AtomicBool,
 }
 
 /// Counts as one of a connection's open requests until it is dropped.
@@ -81,9 +89,11 @@ pub async fn serve_connection(
         quota: StreamQuota::default(),
         open_requests: 0.into(),
         was_used: false.into(),
+        is_multiplexed: false.into(),
     });
     let service = service_fn(|request: Request<Incoming>| {
         let open = OpenRequest::on(&connection);
+        connection.is_multiplexed.store(request.version() == Version::HTTP_2, Ordering::Relaxed);
         let connection = Arc::clone(&connection);
         // The future is large, and would be copied several times on its way into a task.
         Box::pin(async move {
@@ -93,8 +103,12 @@ pub async fn serve_connection(
     });
 
     let mut serving = pin!(builder.serve_connection(TokioIo::new(stream), service));
+    let running = async {
+        let in_place = pin!(poll_in_place(serving.as_mut()));
+        coalesce_writes(in_place, &connection.is_multiplexed).await
+    };
     let drain = tokio::select! {
-        ended = coalesce_writes(serving.as_mut()) => {
+        ended = running => {
             if let Err(error) = ended {
                 tracing::debug!(cause = %error, "a connection ended badly");
             }

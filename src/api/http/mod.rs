@@ -47,9 +47,8 @@ pub fn routes(api: Arc<Api>) -> Router {
         .route("/healthz", get("ok\n"))
         .route("/readyz", get(ready))
         .route("/metrics", get(metrics))
-        .merge(
-            pages::routes().merge(mcp::routes()).merge(approvals::routes()).route_layer(text_paths),
-        )
+        .merge(mcp::routes())
+        .merge(pages::routes().merge(approvals::routes()).route_layer(text_paths))
         .method_not_allowed_fallback(wrong_method)
         .fallback(not_found)
         // Admission has already held the body to `limits.request_bytes`.

@@ -341,7 +341,8 @@ impl Gateway {
         was_approved: bool,
     ) -> String {
         let bundle = client.bundle();
-        let Some(shape) = bundle.arguments(&tool.id) else { return written };
+        let shape = bundle.arguments(&tool.id).filter(|shape| shape.has_defaults());
+        let Some(shape) = shape else { return written };
         let complete = || {
             let Arguments::Parsed { json, .. } = Arguments::parse(&written, self.limits) else {
                 return None;

@@ -2,16 +2,17 @@
 
 mod reply;
 
-use std::sync::Arc;
+use std::{borrow::Cow, sync::Arc};
 
 use axum::{
     Json, Router,
-    body::Bytes,
-    extract::{Path, State},
-    http::{HeaderMap, HeaderValue, Method, StatusCode, header},
+    body::to_bytes,
+    extract::{self, State},
+    http::{HeaderMap, HeaderValue, Method, StatusCode, Uri, header},
     response::{IntoResponse, Response},
     routing::{any, get},
 };
+use percent_encoding::percent_decode_str;
 use serde_json::{Value, json};
 use tokio::sync::mpsc;
 use url::Url;
@@ -34,7 +35,11 @@ const METADATA_PATH: &str = "/.well-known/oauth-protected-resource";
 const IDEMPOTENCY_KEY: &str = "perpro/idempotency-key";
 const QUEUED_PROGRESS: usize = 64;
 
-type Backend = Option<Path<String>>;
+/// The backend that a path names, if any. A name that is no text is no upstream's.
+fn backend_in(path: &str) -> Option<Cow<'_, str>> {
+    let name = path.split_once("/mcp/")?.1.trim_end_matches('/');
+    (!name.is_empty()).then(|| percent_decode_str(name).decode_utf8_lossy())
+}
 
 pub fn routes() -> Router<Arc<Api>> {
     let mut router = Router::new();
@@ -46,9 +51,10 @@ pub fn routes() -> Router<Arc<Api>> {
 }
 
 /// RFC 9728.
-async fn metadata(State(api): ApiState, backend: Backend) -> Response {
+async fn metadata(State(api): ApiState, uri: Uri) -> Response {
     let config = &api.config;
-    let backend = backend.as_ref().map(|name| name.as_str());
+    let backend = backend_in(uri.path());
+    let backend = backend.as_deref();
     if let Err(problem) = check_served(config, backend) {
         return error::to_http(problem, config);
     }
@@ -63,16 +69,16 @@ async fn metadata(State(api): ApiState, backend: Backend) -> Response {
     Json(metadata).into_response()
 }
 
-async fn serve(
-    State(api): ApiState,
-    backend: Backend,
-    method: Method,
-    headers: HeaderMap,
-    body: Bytes,
-) -> Response {
+/// It takes the request whole, since axum's extractors would copy its parts.
+async fn serve(State(api): ApiState, request: extract::Request) -> Response {
     let api = &api;
-    let headers = &headers;
-    let backend = backend.as_ref().map(|name| name.as_str());
+    let (head, body) = request.into_parts();
+    // Admission has read it already, and held it to its limit.
+    let body = to_bytes(body, usize::MAX).await.unwrap_or_default();
+    let headers = &head.headers;
+    let is_post = head.method == Method::POST;
+    let backend = backend_in(head.uri.path());
+    let backend = backend.as_deref();
     let context = RequestContext::new(&api.metrics, "POST /mcp", headers);
     let result = context.run(|peer| async move {
         check_origin(&api.config, headers)?;
@@ -80,7 +86,7 @@ async fn serve(
         // First, since some clients look for the challenge with a GET.
         let client = api.service.authenticator.mcp_client(&peer, backend).await?;
         // 2026-07-28 has no GET stream, and earlier revisions let a server offer none.
-        if method != Method::POST {
+        if !is_post {
             let refusal = RpcError::new(RpcError::INVALID_REQUEST, "Send each message by POST.");
             let refusal = error::rpc_response(&refusal.with_status(405), None);
             return Ok(([(header::ALLOW, "POST")], refusal).into_response());
