@@ -1,0 +1,46 @@
+/** Compares a backend's tools with the ones that the bundle declares. */
+
+import type { StandardSchemaV1 } from "@standard-schema/spec";
+
+import { fromJson } from "./json.js";
+import type { ListedTool } from "./messages.js";
+import { schemaDifferences } from "./schemas.js";
+import { didYouMean } from "./spelling.js";
+import { jsonSchemaOf } from "./standard-schema.js";
+
+/** What is known of a guarded tool's parameters. */
+export interface Signature {
+  parameters: StandardSchemaV1 | undefined;
+}
+
+/** The guarded tools and the bundle disagree. The message has each difference on a line. */
+export class MismatchError extends Error {
+  override readonly name = "MismatchError";
+  readonly differences: readonly string[];
+
+  constructor(differences: readonly string[]) {
+    super(["The tools differ from the bundle:", ...differences].join("\n"));
+    this.differences = differences;
+  }
+}
+
+export function toolDifferences(
+  guarded: ReadonlyMap<string, Signature>,
+  declared: readonly ListedTool[],
+  allowUnguarded: boolean,
+): string[] {
+  const names = declared.map((tool) => tool.name);
+  const undeclared = [...guarded.keys()].filter((name) => !names.includes(name));
+  const unguarded = allowUnguarded ? [] : names.filter((name) => !guarded.has(name));
+  return [
+    ...undeclared.map((name) => `${name}: the bundle has no such tool${didYouMean(name, names)}`),
+    ...unguarded.map((name) => `${name}: the bundle declares it, but nothing guards it`),
+    ...declared.flatMap((tool) => parameterDifferences(tool, guarded.get(tool.name)?.parameters)),
+  ];
+}
+
+function parameterDifferences(tool: ListedTool, parameters?: StandardSchemaV1): string[] {
+  const own = parameters && jsonSchemaOf(parameters);
+  const differences = own ? schemaDifferences(fromJson(tool.input_schema_json), own) : [];
+  return differences.map((difference) => `${tool.name}: ${difference}`);
+}
