@@ -2,8 +2,12 @@
 
 import json
 import os
+import re
 import socket
 import subprocess
+import sys
+import time
+from contextlib import contextmanager
 from pathlib import Path
 
 import pytest
@@ -23,6 +27,15 @@ scope = "orders:write"
 risk = "write"
 repeatable = true
 input_schema = '{"type": "object"}'
+
+[tools.changed]
+scope = "orders:write"
+risk = "read"
+input_schema = '''
+{"type": "object", "properties": {"value": {"type": "object", "properties": {
+  "title": {"type": "string"}, "priority": {"default": 3}, "weight": {"default": 0.1},
+  "price": {"default": 1.5}, "colour": {"default": "grey"}}}}}
+'''
 
 [tools.priced]
 scope = "orders:write"
@@ -57,6 +70,46 @@ def free_port():
     with socket.socket() as probe:
         probe.bind(("127.0.0.1", 0))
         return probe.getsockname()[1]
+
+
+def docs_examples(heading):
+    """The Python blocks of a section of docs/python.md."""
+    page = (REPOSITORY / "docs/python.md").read_text()
+    section = page.split(f"\n## {heading}\n")[1].split("\n## ")[0]
+    return re.findall(r"```python\n(.*?)```", section, re.DOTALL)
+
+
+@contextmanager
+def python(server, *arguments, **environment):
+    """A Python process in the server's folder."""
+    environment = server.environment | {"PYTHONPATH": str(PACKAGE / "src")} | environment
+    command = [sys.executable, *arguments]
+    with subprocess.Popen(
+        command, cwd=server.folder, env=environment, stdout=subprocess.PIPE, text=True
+    ) as process:
+        try:
+            yield process
+        finally:
+            process.kill()
+
+
+@contextmanager
+def listening(server, *arguments, port, **environment):
+    """A Python process that has begun to serve on `port`. Yields its URL."""
+    with python(server, *arguments, PERPRO_URL=server.url, **environment) as process:
+        for _ in range(1200):
+            assert process.poll() is None, "the process ended"
+            with socket.socket() as probe:
+                if probe.connect_ex(("127.0.0.1", port)) == 0:
+                    break
+            time.sleep(0.05)
+        yield f"http://127.0.0.1:{port}"
+
+
+def uvicorn(server, *arguments, **environment):
+    port = free_port()
+    command = ["-m", "uvicorn", "--port", str(port), "--log-level", "warning", *arguments]
+    return listening(server, *command, port=port, **environment)
 
 
 class Server:

@@ -9,6 +9,7 @@ class Proxy(grpc.GenericRpcHandler):
     def __init__(self, upstream):
         self.drops = lambda method: False
         self.blocks = lambda method: False
+        self.rewrites = lambda request: request
         self.seen, self.dropped = [], []
         unlimited = [("grpc.max_receive_message_length", -1)]
         self._upstream = grpc.insecure_channel(upstream, unlimited)
@@ -39,7 +40,7 @@ class Proxy(grpc.GenericRpcHandler):
             reply = refusal = None
             try:
                 reply = self._upstream.unary_unary(details.method)(
-                    request, metadata=metadata, timeout=60
+                    self.rewrites(request), metadata=metadata, timeout=60
                 )
             except grpc.RpcError as error:
                 refusal = error

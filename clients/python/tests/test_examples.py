@@ -1,13 +1,11 @@
 import json
 import re
 import sqlite3
-import subprocess
-import sys
-from contextlib import closing, contextmanager
+from contextlib import closing
 
 import pytest
 
-from harness import PACKAGE, REPOSITORY, Server
+from harness import REPOSITORY, Server, python
 
 
 @pytest.fixture
@@ -15,19 +13,6 @@ def fresh(tmp_path):
     """Just what `perpro init` makes."""
     with Server(tmp_path) as server:
         yield server
-
-
-@contextmanager
-def python(server, *arguments, **environment):
-    environment = server.environment | {"PYTHONPATH": str(PACKAGE / "src")} | environment
-    command = [sys.executable, *arguments]
-    with subprocess.Popen(
-        command, cwd=server.folder, env=environment, stdout=subprocess.PIPE, text=True
-    ) as process:
-        try:
-            yield process
-        finally:
-            process.kill()
 
 
 def test_the_scripted_agent_against_the_orders_backend(fresh):

@@ -14,7 +14,7 @@ from mcp.server.auth.middleware.auth_context import get_access_token
 from mcp.server.auth.settings import AuthSettings
 
 import perpro
-from harness import REPOSITORY, Server
+from harness import Server, docs_examples
 from mcp_backend import MODES, serve
 from perpro.mcp import GuardedServer, unwrap_problems
 
@@ -219,21 +219,19 @@ def test_an_error_without_a_problem_is_not_unwrapped():
         raise OSError("lost")
 
 
-def test_the_docs_example(guard, agent, user_token):
-    page = (REPOSITORY / "docs/python.md").read_text().split("## MCP servers")[1]
-    backend_code, runtime_code = re.findall(r"```python\n(.*?)```", page, re.DOTALL)[:2]
+def test_the_docs_send(server, guard, agent, user_token):
+    runtime_code = docs_examples("MCP servers")[1]
     delegation = agent.delegate(user_token, backends=["orders"])
+    mcp = make_server(guard, server.url, RESOURCE)
 
-    def refund(amount):
+    @mcp.tool()
+    def refund_order(order_id: str, amount: int) -> dict[str, int]:
         # No request may follow the call: its 401 would pass for a refusal of the call.
         delegation.revoke()
         return {"refunded": amount}
 
-    names = {"guard": guard, "order_facts": lambda _: [], "refund": refund}
-    backend_code = backend_code.replace(": ...", ": return refund(amount)")
-    exec(backend_code.replace('server.run("streamable-http")', ""), names)
-    with serve(lambda _: names["server"].streamable_http_app()) as backend:
-        names |= {"httpx2": httpx2, "json": json, "Client": Client, "orders_url": backend.url}
+    with serve(lambda _: mcp.streamable_http_app()) as backend:
+        names = {"httpx2": httpx2, "json": json, "Client": Client, "orders_url": backend.url}
         names["streamable_http_client"] = streamable_http_client
         exec(runtime_code, names)
         token = delegation.token("orders")

@@ -14,6 +14,7 @@ assert not any(map(importlib.util.find_spec, ["grpc_tools", "mcp", "pydantic"]))
 url, secret, token = sys.stdin.read().split()
 guard = perpro.Guard(url, "orders", secret=secret)
 tool = guard.tool(name="get_order")(lambda order_id: {int(order_id): datetime.date(2030, 1, 2)})
+guard.verify(allow_unguarded=True)
 print(tool(perpro.Call(token, {"order_id": "9917"})))
 """
 

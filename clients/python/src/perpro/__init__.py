@@ -18,6 +18,7 @@ from ._grant import Tool
 from ._guard import Guard
 from ._json import to_json
 from ._retry import Retry
+from ._verify import VerifyError
 
 __all__ = [
     "Agent",
@@ -38,6 +39,7 @@ __all__ = [
     "RetryLaterError",
     "Tool",
     "ToolError",
+    "VerifyError",
     "current_attempt",
     "derive_key",
     "to_json",

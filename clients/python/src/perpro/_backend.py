@@ -3,10 +3,10 @@
 import contextlib
 import math
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 from ._connection import Connection, from_proto, log
-from ._errors import ProblemError, RetryLaterError
+from ._errors import ProblemError, RetryLaterError, make_problem
 from ._io import Io
 from ._proto import authorization_pb2 as pb
 from ._proto import token_pb2
@@ -106,11 +106,23 @@ class Backend:
         await io.shielded(release())
 
     async def list_tools(self, io: Io, token: str) -> set[str]:
-        request = token_pb2.ListToolsRequest(token=token)
+        tools = await self._tools(io, token_pb2.ListToolsRequest(token=token))
+        return {tool.name for tool in tools}
+
+    async def declared_tools(self, io: Io) -> Sequence[token_pb2.Tool]:
+        try:
+            return await self._tools(io, token_pb2.ListToolsRequest(declared=True))
+        except ProblemError as problem:
+            if problem.name != "invalid-token":
+                raise
+        # A server that does not know `declared` sees a request without a token.
+        raise make_problem("backend-error", "This perpro server is too old for verify. Upgrade it.")
+
+    async def _tools(self, io: Io, request: token_pb2.ListToolsRequest) -> Sequence[token_pb2.Tool]:
         reply = await self.connection.call(
             io, "TokenService/ListTools", request, token_pb2.ListToolsResponse
         )
-        return {tool.name for tool in reply.tools}
+        return reply.tools
 
 
 def raise_for_invalid_result(reply: pb.CompleteAttemptResponse) -> None:

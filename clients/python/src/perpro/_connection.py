@@ -95,6 +95,8 @@ class Connection:
 
 
 def basic(name: str, secret: str) -> Authorization:
+    if not isinstance(secret, str):
+        raise TypeError(f"secret must be a str, not {type(secret).__name__}")
     # A secret read from a file ends in a newline.
     header = "Basic " + base64.b64encode(f"{name}:{secret.strip()}".encode()).decode()
 
@@ -150,18 +152,32 @@ def _problem_of(error: Any) -> ProblemError:
     return from_proto(problem) if problem.type else _unreachable()
 
 
+def _address(url: str) -> tuple[str, str, int]:
+    """The scheme, host and port. No error quotes the URL, which may hold a misplaced secret."""
+    try:
+        parts = urlsplit(url)
+        port = parts.port
+    except ValueError:
+        raise _malformed("its host or port cannot be read") from None
+    if parts.scheme not in ("http", "https"):
+        raise _malformed("it does not begin with https:// or http://")
+    if "@" in parts.netloc:
+        raise _malformed("it holds credentials")
+    if not parts.hostname or not re.fullmatch(r"[\w.:%-]+", parts.hostname):
+        raise _malformed("its host is missing, or is no name or IP address")
+    if port == 0:
+        raise _malformed("its port is 0")
+    if parts.path.strip("/") or parts.query:
+        raise _malformed("it has a path or a query")
+    return parts.scheme, parts.hostname, port or (443 if parts.scheme == "https" else 80)
+
+
+def _malformed(cause: str) -> ValueError:
+    return ValueError(f"url must be https://HOST[:PORT] or http://HOST[:PORT], but {cause}")
+
+
 def _open_channel(url: str, ca_file: FilePath | None, allow_plaintext: bool) -> grpc.Channel:
-    parts = urlsplit(url)
-    host = parts.hostname
-    if (
-        parts.scheme not in ("http", "https")
-        or not host
-        or "@" in parts.netloc
-        or parts.path.strip("/")
-        or parts.query
-    ):
-        raise ValueError("url must be https://HOST[:PORT] or http://HOST[:PORT]")
-    port = parts.port or (443 if parts.scheme == "https" else 80)
+    scheme, host, port = _address(url)
     target = f"dns:///[{host}]:{port}" if ":" in host else f"dns:///{host}:{port}"
     options = [
         ("grpc.initial_reconnect_backoff_ms", 100),
@@ -171,7 +187,7 @@ def _open_channel(url: str, ca_file: FilePath | None, allow_plaintext: bool) -> 
     if _is_loopback(host):
         # A proxy from the environment would carry the secret off the machine.
         options.append(("grpc.enable_http_proxy", 0))
-    if parts.scheme == "https":
+    if scheme == "https":
         roots = None if ca_file is None else Path(ca_file).read_bytes()
         return grpc.secure_channel(target, grpc.ssl_channel_credentials(roots), options)
     if ca_file is not None:

@@ -1,18 +1,19 @@
 """The decorator for a backend's tools."""
 
 import functools
-import inspect
 from collections.abc import Callable, Coroutine
 from typing import Any, Protocol, overload
 
-from ._attempt import NotExecuted
 from ._backend import Backend
 from ._call import Call
 from ._callables import is_async, refuse_generator
 from ._complete import complete
-from ._connection import Connection, FilePath, basic, log
+from ._connection import Connection, FilePath, basic
+from ._function import Function
 from ._io import ASYNCIO, BLOCKING, run_blocking
 from ._run import DidItHappen, Facts, Handler, Run
+from ._verify import verify
+from ._verify._accepted import Accepted, of_function
 
 _AsyncFunction = Callable[..., Coroutine[Any, Any, Any]]
 _AsyncGuarded = Callable[[Call], Coroutine[Any, Any, Any]]
@@ -50,6 +51,9 @@ class Guard:
                 timeout=timeout,
             )
         )
+        self._functions: dict[str, Function] = {}
+        # Each `GuardedServer` adds a way to list its tools.
+        self._servers: list[Callable[[], list[tuple[str, Accepted]]]] = []
 
     @overload
     def tool(self, function: _AsyncFunction, /) -> _AsyncGuarded: ...
@@ -76,7 +80,8 @@ class Guard:
     ) -> Any:
         """Guards `function(**arguments)`, which may be sync or async.
 
-        The guarded function takes a `Call`, and runs only if perpro allows.
+        The guarded function takes a `Call`, and runs only if perpro allows. A parameter that is
+        annotated with a Pydantic model gets that model, and any other gets the JSON value.
 
         It returns the result, as read back from JSON, or raises a `ProblemError`. What is not a
         JSON value is written as Pydantic would write it.
@@ -94,7 +99,9 @@ class Guard:
             return functools.partial(self.tool, name=name, facts=facts, did_it_happen=did_it_happen)
         refuse_generator(function)
         tool_name = name or function.__name__
-        handler = Handler(tool_name, _by_keyword(function, tool_name), facts, did_it_happen)
+        invoke = Function(tool_name, function)
+        self._functions[tool_name] = invoke
+        handler = Handler(tool_name, invoke, facts, did_it_happen)
 
         def blocking(call: Call) -> Any:
             return run_blocking(Run(BLOCKING, self._backend, handler, call).result())
@@ -126,6 +133,24 @@ class Guard:
         """`complete`, for asyncio."""
         await complete(ASYNCIO, self._backend, attempt_id, outcome)
 
+    def verify(self, *, allow_unguarded: bool = False) -> None:
+        """Compares the guarded tools with the bundle, and raises `VerifyError` if they differ.
+
+        Call it at start-up, after the last tool is registered. It raises a `ProblemError` if the
+        secret is wrong or perpro does not answer.
+
+        `allow_unguarded` lets the bundle have more tools, as when other processes serve them.
+        """
+        run_blocking(verify(BLOCKING, self._backend, self._accepted(), allow_unguarded))
+
+    async def verify_async(self, *, allow_unguarded: bool = False) -> None:
+        """`verify`, for asyncio."""
+        await verify(ASYNCIO, self._backend, self._accepted(), allow_unguarded)
+
+    def _accepted(self) -> list[tuple[str, Accepted]]:
+        tools = [(name, of_function(function)) for name, function in self._functions.items()]
+        return tools + [tool for list_tools in self._servers for tool in list_tools()]
+
     def close(self) -> None:
         self._backend.connection.close()
 
@@ -134,19 +159,3 @@ class Guard:
 
     def __exit__(self, *exception: object) -> None:
         self.close()
-
-
-def _by_keyword(function: Callable[..., Any], name: str) -> Callable[[dict[str, Any]], Any]:
-    # A decorator in between may supply arguments of its own.
-    signature = inspect.signature(function, follow_wrapped=False)
-
-    def invoke(arguments: dict[str, Any]) -> Any:
-        # Told apart from a TypeError inside the tool, which may come after an effect.
-        try:
-            signature.bind(**arguments)
-        except TypeError as mismatch:
-            log.error("the function of %s does not fit its schema: %s", name, mismatch)
-            raise NotExecuted("The backend's tool does not take these arguments.") from None
-        return function(**arguments)
-
-    return invoke

@@ -5,7 +5,7 @@ import secrets
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NoReturn
 
 from ._attempt import CURRENT, Attempt, Failed, NotExecuted, Pending
 from ._backend import Backend, Lease, raise_for_invalid_result
@@ -89,7 +89,7 @@ class Run:
             if doubts or not isinstance(error, ProblemError):
                 await self._backend.give_up(self._io, request.attempt_id)
             if isinstance(error, ProblemError):
-                raise _for_the_agent(error) from None
+                _raise_for_the_agent(error)
             raise
         if doubts and reply.decision != pb.DECISION_ALLOW:
             # The reply that was lost may have been an ALLOW.
@@ -309,16 +309,14 @@ def _not_started(reply: pb.AuthorizeResponse) -> ProblemError:
     return make_problem("unavailable", detail, reply.decision_id)
 
 
-def _for_the_agent(error: ProblemError) -> ProblemError:
+def _raise_for_the_agent(error: ProblemError) -> NoReturn:
     """An RPC that fails for good is the backend's fault.
 
     Its 401 must not pass for a verdict on the agent's token.
     """
-    return (
-        error
-        if error.name in ("unavailable", "too-large")
-        else _backend_error(f"Authorize failed: {error}")
-    )
+    if error.name in ("unavailable", "too-large"):
+        raise error from None
+    raise _backend_error(f"Authorize failed: {error}") from error
 
 
 def _backend_error(for_the_log: str, cause: Exception | None = None) -> ProblemError:

@@ -14,13 +14,14 @@ from pydantic import ValidationError
 from .._attempt import Attempt, Failed, NotExecuted, Pending, current_attempt
 from .._call import Call
 from .._callables import refuse_generator
+from .._defaults import own_defaults
 from .._errors import ProblemError
 from .._guard import Guard
 from .._io import ASYNCIO
 from .._json import to_json
 from .._run import DidItHappen, Facts, Handler, Run
+from .._verify._accepted import Accepted, of_model
 from ._auth import Verifier, with_problem_replies
-from ._defaults import without_own_defaults
 from ._pending import without_pending
 from ._results import convert, from_store, to_store
 from ._wire import IDEMPOTENCY_KEY, as_protocol_error, as_tool_result
@@ -57,6 +58,7 @@ class GuardedServer(MCPServer[Any]):
         self._facts = facts or {}
         self._did_it_happen = did_it_happen or {}
         self.middleware.append(self._filter_tools)
+        guard._servers.append(self._accepted)
 
     def add_tool(self, fn: Callable[..., Any], *arguments: Any, **options: Any) -> None:
         """As in `MCPServer`, but raises `TypeError` for a generator."""
@@ -75,7 +77,7 @@ class GuardedServer(MCPServer[Any]):
                 raise NotExecuted("This server does not have the tool.")
             # These numbers came from the SDK as floats, so they go back to it as the same floats.
             plain = json.loads(to_json(authorized))
-            given = without_own_defaults(tool.fn_metadata.arg_model, arguments, plain)
+            given = own_defaults(tool.fn_metadata.arg_model).remove(arguments, plain)
             answer = await _call_unguarded(tool, given, context or Context(mcp_server=self))
             if isinstance(answer, Pending):
                 return answer
@@ -97,6 +99,11 @@ class GuardedServer(MCPServer[Any]):
         except ProblemError as problem:
             return fresh if isinstance(fresh, InputRequiredResult) else as_tool_result(problem)
         return fresh or from_store(self._tool_manager.get_tool(name), stored)
+
+    def _accepted(self) -> list[tuple[str, Accepted]]:
+        """What each tool takes, for `Guard.verify`."""
+        tools = self._tool_manager.list_tools()
+        return [(tool.name, of_model(tool.fn_metadata.arg_model)) for tool in tools]
 
     async def _filter_tools(
         self, ctx: ServerRequestContext[Any, Any], call_next: CallNext

@@ -8,9 +8,10 @@ only where the tool is sure to arrive at the value that policies saw.
 import functools
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
+from decimal import Decimal
 from typing import Any
 
-from pydantic import BaseModel
+from pydantic import BaseModel, TypeAdapter
 from pydantic.json_schema import GenerateJsonSchema, JsonSchemaValue, JsonSchemaWarningKind
 from pydantic_core import core_schema
 
@@ -22,21 +23,33 @@ _DEFAULT = "x-perpro-default"
 _CONSTANT_FACTORIES = (list, dict, set, frozenset, tuple, str, int, float, bool)
 
 
-def without_own_defaults(
-    model: type[BaseModel], sent: dict[str, Any], authorized: dict[str, Any]
-) -> dict[str, Any]:
-    """The authorized arguments, less each default that `model` declares with the same value."""
-    if authorized == sent:
-        return authorized
-    schema = _schema_of(model)
-    return _Pruner(schema.get("$defs", {})).prune_object([schema], sent, authorized)
+class OwnDefaults:
+    """The defaults that a type declares, at any depth."""
+
+    def __init__(self, adapter: TypeAdapter[Any]) -> None:
+        self._adapter = adapter
+
+    def remove(self, sent: Any, authorized: Any) -> Any:
+        """The authorized value, less each default that the type declares with the same value."""
+        if authorized == sent:
+            return authorized
+        return _Pruner(self._schema.get("$defs", {})).prune([self._schema], sent, authorized)
+
+    @functools.cached_property
+    def _schema(self) -> JsonSchemaValue:
+        return self._adapter.json_schema(by_alias=True, schema_generator=_SchemaWithDefaults)
+
+
+@functools.lru_cache(maxsize=1024)
+def own_defaults(model: type[BaseModel]) -> OwnDefaults:
+    return OwnDefaults(TypeAdapter(model))
 
 
 @dataclass(frozen=True, eq=False)
 class _Default:
-    """A field's default as JSON, and every name under which the field may be given."""
+    """A field's default in each form that JSON has for it, and every name of the field."""
 
-    value: object
+    forms: tuple[object, ...]
     names: frozenset[str]
 
 
@@ -117,7 +130,7 @@ def _is_default(field: Any, name: str, members: dict[str, Any]) -> bool:
         return False
     # A value under another of the field's names would take over, and policies did not read that.
     has_other_name = any(other in members for other in default.names - {name})
-    return not has_other_name and _is_same(default.value, members[name])
+    return not has_other_name and any(_is_same(form, members[name]) for form in default.forms)
 
 
 def _is_same(a: object, b: object) -> bool:
@@ -126,12 +139,11 @@ def _is_same(a: object, b: object) -> bool:
         return a.keys() == b.keys() and all(_is_same(a[name], b[name]) for name in a)
     if isinstance(a, list) and isinstance(b, list):
         return len(a) == len(b) and all(map(_is_same, a, b))
-    return a == b and isinstance(a, bool) == isinstance(b, bool)
+    return _exact(a) == _exact(b) and isinstance(a, bool) == isinstance(b, bool)
 
 
-@functools.lru_cache(maxsize=1024)
-def _schema_of(model: type[BaseModel]) -> JsonSchemaValue:
-    return model.model_json_schema(by_alias=True, schema_generator=_SchemaWithDefaults)
+def _exact(value: object) -> object:
+    return Decimal(repr(value)) if isinstance(value, float) else value
 
 
 class _SchemaWithDefaults(GenerateJsonSchema):
@@ -152,7 +164,10 @@ class _SchemaWithDefaults(GenerateJsonSchema):
         return factory() if factory in _CONSTANT_FACTORIES else super().get_default_value(schema)
 
     def emit_warning(self, kind: JsonSchemaWarningKind, detail: str) -> None:
-        """The SDK gave these warnings when the tool was registered."""
+        """Nobody is shown this schema, so its faults are of no interest."""
+
+    def handle_invalid_for_json_schema(self, schema: Any, error_info: str) -> JsonSchemaValue:
+        return {}
 
     def _marked(self, json_schema: JsonSchemaValue, fields: Mapping[str, Any]) -> JsonSchemaValue:
         properties = json_schema.get("properties", {})
@@ -166,7 +181,10 @@ class _SchemaWithDefaults(GenerateJsonSchema):
             name = next((path[0] for path in aliases if len(path) == 1), field_name)
             if "default" in written and name in properties:
                 names = frozenset([field_name, *(path[0] for path in aliases)])
-                default = _Default(written["default"], names)
+                # Pydantic writes a `Decimal` as text, where a bundle may well have a number.
+                plain = field["schema"].get("default")
+                number = [plain] if isinstance(plain, Decimal) else []
+                default = _Default((written["default"], *number), names)
                 properties[name] = {**properties[name], _DEFAULT: default}
         return json_schema
 
