@@ -1,0 +1,1 @@
+"""Plays the scenarios in `data/` against each client and a real server."""
