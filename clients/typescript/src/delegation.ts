@@ -2,6 +2,7 @@
 
 import { type Arguments, argumentsText, Call, deriveKey } from "./call.js";
 import type { Caller, Delivery, Send } from "./caller.js";
+import type { Logger } from "./connection.js";
 import { ApprovalRequiredError, onlyProblem } from "./errors.js";
 import type { Grant } from "./grant.js";
 import { fromJson, type JsonObject } from "./json.js";
@@ -56,6 +57,11 @@ export class Delegation {
   /** The secret that `resume` takes, with the scope `offline_access`. Keep it from the model. */
   get refreshToken(): string | undefined {
     return this.#grant.refreshToken;
+  }
+
+  /** @internal */
+  get log(): Logger {
+    return this.#grant.connection.log;
   }
 
   /** Calls `backend/tool` through `send`, and repeats the call for as long as that can help. */

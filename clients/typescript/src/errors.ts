@@ -136,7 +136,6 @@ const KINDS = {
   "result-dropped": [502, "check_outcome", "The result was too large to keep"],
   "token-revoked": [401, "stop", "The token was revoked"],
   "too-large": [413, "fix_call", "The request is too large"],
-  "unknown-tool": [404, "fix_call", "There is no such tool"],
   unauthenticated: [401, "stop", "The caller is not authenticated"],
   unavailable: [503, "retry_later", "The service is unavailable"],
 } as const;

@@ -84,8 +84,12 @@ export class Guard {
    * perpro did not record the outcome, or found the result invalid.
    */
   async complete(attemptId: string, outcome: unknown, options: Abortable = {}): Promise<void> {
-    const isOutcome = ![Error, Pending, Promise].some((kind) => outcome instanceof kind);
-    if (!isOutcome && !isVerdict(outcome)) {
+    if (!attemptId) {
+      throw new TypeError("attemptId is empty; a read has no attempt to complete");
+    }
+    // Taken for a result, any of these would settle the call as a success, for good.
+    const isSlip = [Error, Pending, Promise, Function].some((kind) => outcome instanceof kind);
+    if (isSlip && !isVerdict(outcome)) {
       throw new TypeError("outcome must be a result, a Failed or a NotExecuted");
     }
     const report = isVerdict(outcome)
@@ -100,7 +104,7 @@ export class Guard {
   /** Compares the tools guarded so far with the bundle, and rejects with a `MismatchError`. */
   async verify({ allowUnguarded = false, signal }: VerifyOptions = {}): Promise<void> {
     const declared = await this.backend.listTools({ declared: true }, { signal });
-    const differences = toolDifferences(this.signatures, declared, allowUnguarded);
+    const differences = await toolDifferences(this.signatures, declared, allowUnguarded);
     if (differences.length > 0) {
       throw new MismatchError(differences);
     }

@@ -32,6 +32,15 @@ export function successReport(result: unknown, log: Logger, subject: string): Re
   }
 }
 
+/** Stands for a result that is known to be unfit, so that it is reported as such. */
+export function unwritable(cause: unknown): object {
+  return {
+    toJSON() {
+      throw cause;
+    },
+  };
+}
+
 export function errorReport(error: Failed | NotExecuted): Report {
   if (error instanceof NotExecuted) {
     return NOT_EXECUTED;

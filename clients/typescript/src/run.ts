@@ -32,6 +32,7 @@ export interface Handler extends ToolHooks {
   prepare(args: JsonObject): Promise<(attempt: Attempt) => unknown>;
 }
 
+// What perpro itself tells the retry of a running call.
 const PENDING_RETRY_MS = 1000;
 
 export class Run {
@@ -166,9 +167,7 @@ export class Run {
       const body = await this.#prepare(allow, attempt);
       const ending = await this.#invoke(body, attempt);
       if (ending instanceof Pending) {
-        throw attempt.id
-          ? inProgress(ending, attempt.decisionId)
-          : this.#backendError(`${this.#handler.name} is a read, and so cannot return Pending`);
+        throw this.#stillRunning(ending, attempt);
       }
       await this.#report(attempt, ending);
       // Read back, so that the first caller gets just what a retry would.
@@ -226,6 +225,14 @@ export class Run {
   #ending(returned: unknown, attempt: Attempt): Report | Pending {
     const subject = `${this.#handler.name} in decision ${attempt.decisionId}`;
     return returned instanceof Pending ? returned : successReport(returned, this.#log, subject);
+  }
+
+  #stillRunning(pending: Pending, { id, decisionId }: Attempt): ProblemError {
+    if (id) {
+      return inProgress(pending, decisionId);
+    }
+    this.#log.error(`${this.#handler.name} returned Pending, but a read has no attempt`);
+    return makeProblem("backend-error", "The tool gave no result.", { decisionId });
   }
 
   async #report(attempt: Attempt, report: Report): Promise<void> {
@@ -315,7 +322,8 @@ function newAttemptId(): string {
 }
 
 function inProgress(pending: Pending, decisionId: string): ProblemError {
-  const detail = pending.detail ?? "The call has started. Repeat it later for its result.";
+  const detail =
+    pending.detail ?? "The call has started. Repeat the same call later to get its result.";
   const members = { retry_after_ms: wholeMs(pending.retryAfterMs ?? PENDING_RETRY_MS) };
   return makeProblem("in-progress", detail, { decisionId, members });
 }

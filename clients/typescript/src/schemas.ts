@@ -12,7 +12,20 @@ import { DROPS_UNKNOWN, OPAQUE } from "./standard-schema.js";
 
 const MAX_REFERENCES = 32;
 // With these, an object's members are not all in `properties` and `required`.
-const COMPOSING = ["allOf", "anyOf", "oneOf", "$ref", "$dynamicRef", "if", "dependentSchemas"];
+const COMPOSING = [
+  "allOf",
+  "anyOf",
+  "oneOf",
+  "$ref",
+  "$dynamicRef",
+  "if",
+  "dependentSchemas",
+  "dependentRequired",
+  "dependencies",
+  "patternProperties",
+  "minProperties",
+  "not",
+];
 
 export function schemaDifferences(declared: Json, own: Json): string[] {
   const comparison = new Comparison(declared, own);
@@ -46,9 +59,12 @@ class Comparison {
   }
 
   #canAgree(sent: JsonObject[], taken: JsonObject[], path: string): boolean {
-    const agrees = sent.some((one) => taken.some((other) => overlap(one, other)));
+    // Null alone does not make two optional types agree.
+    const notNull = sent.filter((schema) => schema.type !== "null");
+    const mustFit = notNull.length > 0 ? notNull : sent;
+    const agrees = mustFit.some((one) => taken.some((other) => overlap(one, other)));
     if (!agrees && sent.length > 0 && taken.length > 0) {
-      const what = `${describe(sent)} in the bundle, but ${describe(taken)} in the tool`;
+      const what = `${describe(sent)} in the schema, but ${describe(taken)} in the tool`;
       this.differences.push(`${path || "the input"} is ${what}`);
     }
     return agrees;
@@ -87,7 +103,7 @@ class Comparison {
         this.compare(schema, taken.get(name), `${path}/${name}`);
         this.#compareDefaults(schema, taken.get(name), `${path}/${name}`);
       } else if (isClosed && !own.patternProperties && schema !== false) {
-        this.differences.push(`${path}/${name} is in the bundle, but the tool does not take it`);
+        this.differences.push(`${path}/${name} is in the schema, but the tool cannot take it`);
       } else if (!own.patternProperties) {
         this.compare(schema, own.additionalProperties, `${path}/${name}`);
       }
@@ -111,8 +127,8 @@ class Comparison {
         continue;
       }
       const fault = sent.has(name)
-        ? "the bundle neither requires it nor gives it a default"
-        : `the bundle lacks it${didYouMean(name, [...sent.keys()])}`;
+        ? "the schema neither requires nor defaults it"
+        : `not in the schema${didYouMean(name, [...sent.keys()])}`;
       this.differences.push(`${path}/${name} is required by the tool, but ${fault}`);
     }
   }
@@ -122,7 +138,7 @@ class Comparison {
     const taken = defaultOf(own, this.#ownRoot);
     const isOpaque = resolve(own, this.#ownRoot)[OPAQUE];
     if (sent !== undefined && taken !== undefined && !isOpaque && !isSame(sent, taken)) {
-      const what = `${toJson(sent)} in the bundle, but to ${toJson(taken)} in the tool`;
+      const what = `${toJson(sent)} in the schema, but to ${toJson(taken)} in the tool`;
       this.differences.push(`${path} defaults to ${what}`);
     }
   }
@@ -162,8 +178,14 @@ function alternatives(schema: Json | undefined, root: Json, depth = 0): JsonObje
   }
   const branches = listIn(resolved.anyOf ?? resolved.oneOf);
   const isUnion = branches.length > 0 && !("type" in resolved || "properties" in resolved);
-  const found = isUnion ? branches.flatMap((it) => alternatives(it, root, depth + 1)) : [resolved];
+  const found = isUnion
+    ? branches.flatMap((branch) => alternatives(branch, root, depth + 1))
+    : splitByType(resolved);
   return resolved.nullable === true ? [...found, { type: "null" }] : found;
+}
+
+function splitByType(schema: JsonObject): JsonObject[] {
+  return Array.isArray(schema.type) ? schema.type.map((type) => ({ ...schema, type })) : [schema];
 }
 
 /** The one alternative that can be of this type. Of several, nobody knows which is meant. */
@@ -173,7 +195,7 @@ function onlyOfType(type: string, schemas: JsonObject[]): JsonObject | undefined
   return fitting.length === 1 && only && Object.keys(only).length > 0 ? only : undefined;
 }
 
-/** Whether some value could fit both. Null alone does not make two optional types agree. */
+/** Whether some value could fit both. */
 function overlap(one: JsonObject, other: JsonObject): boolean {
   const values = valuesOf(one);
   const otherValues = valuesOf(other);

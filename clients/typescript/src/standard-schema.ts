@@ -1,6 +1,7 @@
 /** The JSON Schema of what a tool's parameters accept. */
 
 import type { StandardJSONSchemaV1, StandardSchemaV1 } from "@standard-schema/spec";
+import type { $ZodType } from "zod/v4/core";
 
 import { fromJson, isObject, type Json, toJson } from "./json.js";
 
@@ -25,15 +26,26 @@ export const DROPS_UNKNOWN = "x-perpro-drops-unknown";
 export const OPAQUE = "x-perpro-opaque";
 
 /** `undefined` if the library cannot write one. */
-export function jsonSchemaOf(parameters: StandardSchemaV1): Json | undefined {
+export async function jsonSchemaOf(parameters: StandardSchemaV1): Promise<Json | undefined> {
   const standard: Partial<StandardJSONSchemaV1.Props> = parameters["~standard"];
   const libraryOptions = standard.vendor === "zod" ? { unrepresentable: "any", override } : {};
   try {
-    const schema = standard.jsonSchema?.input({ target: "draft-2020-12", libraryOptions });
+    const schema = standard.jsonSchema
+      ? standard.jsonSchema.input({ target: "draft-2020-12", libraryOptions })
+      : await fromZodCore(parameters, libraryOptions);
     return schema && fromJson(toJson(schema));
   } catch {
     return undefined;
   }
+}
+
+/** Zod Mini, which the first MCP SDK wraps shapes in, does not write its own JSON Schema. */
+async function fromZodCore(parameters: object, options: object): Promise<object | undefined> {
+  if (!("_zod" in parameters)) {
+    return undefined;
+  }
+  const { toJSONSchema } = await import("zod/v4/core");
+  return toJSONSchema(parameters as $ZodType, { ...options, io: "input" });
 }
 
 /** Adds what zod's JSON Schema leaves out. */

@@ -19,7 +19,7 @@ export function formOf({ backends, scope, limits, ttlMs }: Terms): URLSearchPara
   if (scope?.trim() === "") {
     throw new TypeError("scope is empty; leave it out to get all that can be granted");
   }
-  if (!Array.isArray(backends as unknown)) {
+  if (typeof backends === "string") {
     throw new TypeError("backends must be a list of names");
   }
   const form = new URLSearchParams();

@@ -24,23 +24,28 @@ export class MismatchError extends Error {
   }
 }
 
-export function toolDifferences(
+export async function toolDifferences(
   guarded: ReadonlyMap<string, Signature>,
   declared: readonly ListedTool[],
   allowUnguarded: boolean,
-): string[] {
+): Promise<string[]> {
   const names = declared.map((tool) => tool.name);
-  const undeclared = [...guarded.keys()].filter((name) => !names.includes(name));
-  const unguarded = allowUnguarded ? [] : names.filter((name) => !guarded.has(name));
-  return [
-    ...undeclared.map((name) => `${name}: the bundle has no such tool${didYouMean(name, names)}`),
-    ...unguarded.map((name) => `${name}: the bundle declares it, but nothing guards it`),
-    ...declared.flatMap((tool) => parameterDifferences(tool, guarded.get(tool.name)?.parameters)),
-  ];
+  const differences = [...guarded.keys()]
+    .filter((name) => !names.includes(name))
+    .map((name) => `${name}: the bundle has no such tool${didYouMean(name, names)}`);
+  for (const tool of declared) {
+    const signature = guarded.get(tool.name);
+    if (signature) {
+      differences.push(...(await parameterDifferences(tool, signature)));
+    } else if (!allowUnguarded) {
+      differences.push(`${tool.name}: the bundle has it, but nothing guards it`);
+    }
+  }
+  return differences;
 }
 
-function parameterDifferences(tool: ListedTool, parameters?: StandardSchemaV1): string[] {
-  const own = parameters && jsonSchemaOf(parameters);
+async function parameterDifferences(tool: ListedTool, signature: Signature): Promise<string[]> {
+  const own = signature.parameters && (await jsonSchemaOf(signature.parameters));
   const differences = own ? schemaDifferences(fromJson(tool.input_schema_json), own) : [];
   return differences.map((difference) => `${tool.name}: ${difference}`);
 }

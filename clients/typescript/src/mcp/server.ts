@@ -1,0 +1,57 @@
+/** Puts a guard around every tool of the SDK's server. */
+
+import { onlyProblem } from "../errors.js";
+import type { Guard } from "../guard.js";
+import type { ToolHooks } from "../run.js";
+import { asSdkServer, replaceToolHandlers, type SdkHandler, senderOf, watchTools } from "./sdk.js";
+import { ToolCall } from "./tool-call.js";
+import { asRpcError } from "./wire.js";
+
+/** The callbacks of `guard.tool`, by tool name. */
+export interface ServerHooks {
+  facts?: Readonly<Record<string, ToolHooks["facts"]>>;
+  didItHappen?: Readonly<Record<string, ToolHooks["didItHappen"]>>;
+}
+
+/**
+ * Guards every tool that an `McpServer` has or will get, and returns the server.
+ *
+ * Call it before the server is connected. `guard.verify()` then covers its tools.
+ */
+export function guardServer<Server extends { server: object; registerTool: unknown }>(
+  server: Server,
+  guard: Guard,
+  hooks: ServerHooks = {},
+): Server {
+  const sdk = asSdkServer(server);
+  const facts = new Map(Object.entries(hooks.facts ?? {}));
+  const didItHappen = new Map(Object.entries(hooks.didItHappen ?? {}));
+  replaceToolHandlers(sdk, {
+    call(request, context) {
+      const name = request.params?.name ?? "";
+      const toolHooks = { facts: facts.get(name), didItHappen: didItHappen.get(name) };
+      return new ToolCall(sdk, request, context).answer(guard.backend, toolHooks);
+    },
+    list: (unfiltered) => filteredByToken(unfiltered, guard),
+  });
+  watchTools(sdk, () => {
+    for (const [name, tool] of Object.entries(sdk._registeredTools)) {
+      guard.signatures.set(name, { parameters: tool.inputSchema });
+    }
+  });
+  return server;
+}
+
+function filteredByToken(unfiltered: SdkHandler, guard: Guard): SdkHandler {
+  return async (request, context) => {
+    const { token, signal } = senderOf(context);
+    const allowed = await guard.backend.listTools({ token }, { signal }).catch((error: unknown) => {
+      throw Object.assign(new Error(), asRpcError(onlyProblem(error)));
+    });
+    const names = new Set(allowed.map((tool) => tool.name));
+    const listed = (await unfiltered(request, context)) as { tools: { name: string }[] };
+    const tools = listed.tools.filter((tool) => names.has(tool.name));
+    // The list now depends on the token.
+    return { ...listed, tools, cacheScope: "private" };
+  };
+}
