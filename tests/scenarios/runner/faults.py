@@ -61,7 +61,7 @@ class Network:
     def __init__(self) -> None:
         self.faults: list[Fault] = []
         self.requests: Counter[str] = Counter()
-        self.has_lost = asyncio.Event()
+        self.has_lost = False
 
     def add(self, fault: Fault) -> None:
         assert fault.method in METHODS, f"there is no method {fault.method}"
@@ -84,13 +84,13 @@ class Network:
         if kind == "delay":
             await outlive(token)
         if kind == "lose request":
-            self.has_lost.set()
+            self.has_lost = True
             raise LostError
         if kind == "swallow request":
             await _forever()
         reply = await deliver()
         if kind == "lose reply":
-            self.has_lost.set()
+            self.has_lost = True
             raise LostError
         if kind == "swallow reply":
             await _forever()

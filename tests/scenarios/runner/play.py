@@ -47,6 +47,7 @@ async def _play(case: Case, shared: Shared, folder: Path) -> None:
         async with asyncio.timeout_at(deadline):
             await stage.set_up()
         steps = Steps(stage)
+        cleanup.callback(steps.abandon)
         for number, step in enumerate(case.scenario.steps, start=1):
             keywords = {name: value for name, value in step.items() if name != "do"}
             try:

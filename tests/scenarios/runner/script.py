@@ -29,7 +29,7 @@ class Script:
         self.next_runs: list[list[str]] = []
         self.did_it_happen: str | None = None
         self.runs = 0
-        self.paused = asyncio.Event()
+        self.has_paused = False
         self.released = asyncio.Event()
 
     @property
@@ -45,7 +45,7 @@ class Script:
         async def next_action(state: Message) -> Message:
             match name := next(actions):
                 case "pause":
-                    self.paused.set()
+                    self.has_paused = True
                     await self.released.wait()
                     return {"action": "continue"}
                 case "check lease":

@@ -236,24 +236,24 @@ class Steps:
         await asyncio.sleep(seconds)
 
     async def wait_until(self, event: str) -> None:
-        requests = self._stage.network.requests
-        match event:
-            case "the tool pauses":
-                await self._script.paused.wait()
-            case "the runtime waits for approval":
-                await _until(lambda: requests["GetApproval"] > 0)
-            case "the call is held":
-                await _until(lambda: bool(self._runtime.approval_ids))
-            case "the call is held again":
-                await _until(lambda: len(self._runtime.approval_ids) > 1)
-            case "a message is lost":
-                await self._stage.network.has_lost.wait()
-            case "a retry is told to wait":
-                await _until(lambda: "in-progress" in self._runtime.last_call.answers)
-            case "the user's token expires":
-                await outlive(self._subject_tokens[-1])
-            case _:
-                raise AssertionError(f"there is no event {event!r}")
+        """Waits for something that the call which `start` began is to bring about."""
+        network = self._stage.network
+        runtime = self._runtime
+        events: dict[str, Callable[[], bool]] = {
+            "the tool pauses": lambda: self._script.has_paused,
+            "the call is held": lambda: len(runtime.approval_ids) > 0,
+            "the call is held again": lambda: len(runtime.approval_ids) > 1,
+            "the runtime waits for approval": lambda: network.requests["GetApproval"] > 0,
+            "a retry is told to wait": lambda: "in-progress" in runtime.last_call.answers,
+            "a message is lost": lambda: network.has_lost,
+        }
+        assert self._started, "no call was started"
+        while not events[event]():
+            assert not self._started.done(), f"the call ended first: {self._started.result()}"
+            await asyncio.sleep(0.02)
+
+    async def outlive_user_token(self) -> None:
+        await outlive(self._subject_tokens[-1])
 
     async def expect(
         self,
@@ -313,6 +313,11 @@ class Steps:
             case _:
                 raise AssertionError(f"there is no kind of token {kind!r}")
 
+    def abandon(self) -> None:
+        """Ends the call that a failed step left under way."""
+        if self._started:
+            self._started.cancel()
+
     def check_the_end(self, effects: int) -> None:
         """A fault or a script that never came into play would let a scenario pass for nothing."""
         assert self._started is None, "the last call was not finished"
@@ -335,8 +340,3 @@ def _terms(
 
 def _equal(what: str, seen: object, wanted: object) -> None:
     assert wanted is None or seen == wanted, f"{what}: expected {wanted}, got {seen}"
-
-
-async def _until(condition: Callable[[], bool]) -> None:
-    while not condition():
-        await asyncio.sleep(0.02)
