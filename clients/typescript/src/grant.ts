@@ -156,14 +156,22 @@ export class Grant {
   #refresh(): Promise<TokenReply> {
     const form = new URLSearchParams(this.#asked);
     form.set("grant_type", "refresh_token");
-    return this.connection.request("/oauth/token", form);
+    return this.#requestToken(form);
   }
 
   #exchange(subject: string, asked: URLSearchParams): Promise<TokenReply> {
     const form = new URLSearchParams(asked);
     form.set("grant_type", TOKEN_EXCHANGE);
     form.set("subject_token", subject);
-    return this.connection.request("/oauth/token", form);
+    return this.#requestToken(form);
+  }
+
+  async #requestToken(form: URLSearchParams): Promise<TokenReply> {
+    const reply = await this.connection.request<TokenReply>("/oauth/token", form);
+    if (!reply.access_token || !reply.delegation_id) {
+      throw new TypeError("the server at this url is not perpro: its reply has no delegation");
+    }
+    return reply;
   }
 }
 

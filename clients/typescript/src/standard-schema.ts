@@ -44,8 +44,9 @@ async function fromZodCore(parameters: object, options: object): Promise<object 
   if (!("_zod" in parameters)) {
     return undefined;
   }
-  const { toJSONSchema } = await import("zod/v4/core");
-  return toJSONSchema(parameters as $ZodType, { ...options, io: "input" });
+  // The `catch` also tells a bundler that the package may be missing.
+  const core = await import("zod/v4/core").catch(() => undefined);
+  return core?.toJSONSchema(parameters as $ZodType, { ...options, io: "input" });
 }
 
 /** Adds what zod's JSON Schema leaves out. */

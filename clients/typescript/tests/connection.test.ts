@@ -71,6 +71,19 @@ test("a redirect is never followed", async () => {
   expect(elsewhere).not.toHaveBeenCalled();
 });
 
+test("another service's success is not taken for a token", async () => {
+  const url = await serve((_, response) => response.end("{}"));
+  const delegation = new Agent(url, "bot", { secret }).delegate("token", { backends: ["orders"] });
+  await expect(delegation).rejects.toThrow("is not perpro");
+});
+
+test("an older server's refusal, which holds no problem, still has its reason", async () => {
+  const refusal = { error: "invalid_grant", error_description: "Stop.", reason: "revoked" };
+  const url = await serve((_, response) => response.writeHead(400).end(JSON.stringify(refusal)));
+  const problem = await problemOf(new Agent(url, "bot", { secret }).resume("refresh"));
+  expect(problem).toMatchObject({ name: "exchange-refused", detail: "Stop.", reason: "revoked" });
+});
+
 test("requests go through the given fetch, until the client is closed", async () => {
   const own = vi.fn(fetch);
   const { guard, call } = await scene({ fetch: own });

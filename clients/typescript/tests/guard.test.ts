@@ -40,7 +40,8 @@ test("numbers stay exact, and the schema's defaults are filled in", async () => 
   const { guard, call } = await scene();
   const tool = guard.tool("priced", (args) => args);
   const text =
-    '{"price": 0.1000000000000000000001, "serial": 9007199254740993, "lines": [{}, {"count": 1e1}]}';
+    '{"price": 0.1000000000000000000001, "serial": 9007199254740993, ' +
+    '"lines": [{}, {"count": 1e1}]}';
   const result = {
     price: new LosslessNumber("0.1000000000000000000001"),
     serial: 2n ** 53n + 1n,

@@ -29,7 +29,8 @@ test("verify names each difference", async () => {
     "refund_order: /amont is required by the tool, but not in the schema; did you mean amount?",
     "refund_order: /amount is in the schema, but the tool cannot take it",
     "refund_order: /order_id is string in the schema, but number in the tool",
-    "refund_order: /reason is required by the tool, but the schema neither requires nor defaults it",
+    "refund_order: /reason is required by the tool, " +
+      "but the schema neither requires nor defaults it",
   ]);
 });
 

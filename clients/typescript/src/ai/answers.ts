@@ -1,4 +1,4 @@
-/** What becomes of a call, as the output of a tool. An output is plain JSON, so it can be stored. */
+/** What becomes of a call, as a tool's output. That is plain JSON, so it can be stored. */
 
 import { isDeepStrictEqual } from "node:util";
 

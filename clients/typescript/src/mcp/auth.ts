@@ -36,7 +36,7 @@ interface Claims {
   exp: number;
 }
 
-// perpro's verdicts on the token. `unauthenticated` is a 401 too, but is about the backend's secret.
+// perpro's verdicts on the token. `unauthenticated` is a 401 too, but is about the secret.
 const BAD_TOKEN = ["invalid-token", "token-expired", "token-revoked"];
 // What `/v1/tools` says of another backend's token, and of one that is too long.
 const UNUSABLE_TOKEN = ["forbidden", "too-large"];

@@ -5,7 +5,7 @@ import type { Backend } from "../backend.js";
 import { Call } from "../call.js";
 import { onlyProblem } from "../errors.js";
 import { checkToolFunction } from "../guard.js";
-import { isObject, type JsonObject } from "../json.js";
+import { isObject, type Json, type JsonObject } from "../json.js";
 import { unwritable } from "../result.js";
 import { type Handler, Run, type ToolHooks } from "../run.js";
 import { fromStore, isToolResult, type ToolResult, toStore, withPlainNumbers } from "./results.js";
@@ -42,7 +42,7 @@ export class ToolCall {
     try {
       const { signal } = senderOf(this.#context);
       const stored = await new Run(backend, handler, this.#call(), signal).result();
-      return this.#inputRequest ?? this.#forTheWire({ ...fromStore(stored), ...this.#fresh });
+      return this.#inputRequest ?? this.#forTheWire(this.#resultFor(stored));
     } catch (error) {
       return asToolResult(onlyProblem(error));
     }
@@ -104,6 +104,14 @@ export class ToolCall {
     } catch (error) {
       return unwritable(error);
     }
+  }
+
+  /** A result without content gets the text that its replay has, as some clients show no more. */
+  #resultFor(stored: Json): ToolResult {
+    const replay = fromStore(stored);
+    const content = this.#fresh?.content;
+    const hasContent = Array.isArray(content) && content.length > 0;
+    return { ...replay, ...this.#fresh, content: hasContent ? content : replay.content };
   }
 
   /** Only the newer protocol has structured content that is not an object. */

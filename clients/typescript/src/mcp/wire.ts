@@ -66,10 +66,14 @@ export function textOf(result: object): string {
   return blocks.map((block) => String(block.text)).join("\n");
 }
 
-function problemIn(error: Error): ProblemError | undefined {
-  // After an HTTP error, the clients have the reply's body at the end of their message.
-  const body = parseObject(error.message.slice(error.message.indexOf("{")));
-  const rpcError: unknown = body?.error ?? error;
+function problemIn(error: Error & { data?: unknown }): ProblemError | undefined {
+  const rpcError: unknown = parseObject(httpBodyIn(error))?.error ?? error;
   const data = isObject(rpcError) ? rpcError.data : undefined;
   return isPerproProblem(data) ? fromDocument(data) : undefined;
+}
+
+/** The first generation has the body of an HTTP error only at the end of its message. */
+function httpBodyIn({ data, message }: Error & { data?: unknown }): string {
+  const text = isObject(data) ? data.text : undefined;
+  return typeof text === "string" ? text : message.slice(message.indexOf("{"));
 }
