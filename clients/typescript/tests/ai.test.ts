@@ -182,6 +182,22 @@ describe.each(["generateText", "streamText"] as const)("%s", (way) => {
   });
 });
 
+test("a call whose result the SDK drops is recovered from what was saved", async () => {
+  const { guard, delegation } = await scene();
+  const effect = vi.fn(() => "paid");
+  let messages = ASK;
+  const save = (saved: ModelMessage[]) => (messages = saved);
+  const tools = await toolsOf(delegation, guard.tool("refund_order", effect), { task: "t", save });
+  const finishReason = { unified: "length" as const, raw: undefined };
+  const doGenerate = { content: [refund("a")], finishReason, usage, warnings: [] };
+  await generateText({ model: new MockLanguageModelV3({ doGenerate }), tools, messages });
+
+  const { model, seen } = scripted();
+  await generateText({ model, tools, messages });
+  expect(seen.outputs).toEqual([{ type: "text", value: "paid" }]);
+  expect(effect).toHaveBeenCalledOnce();
+});
+
 test("a run that is killed after its effects repeats none when it is resumed", async () => {
   const { guard, userToken } = await scene();
   const paid: unknown[] = [];
