@@ -64,6 +64,8 @@ mod model;
 mod policy;
 #[cfg(feature = "server")]
 mod rules;
+#[cfg(feature = "server")]
+mod seal;
 
 #[cfg(test)]
 #[cfg(feature = "server")]

@@ -14,6 +14,7 @@ use crate::{
 
 /// Every method that is counted, so that its series can be there before its first failure.
 pub const METHODS: &[&str] = &[
+    "perpro.v1.AdminService/ExportLog",
     "perpro.v1.AdminService/GetStatus",
     "perpro.v1.AdminService/ListAttempts",
     "perpro.v1.AdminService/ListDelegations",

@@ -63,6 +63,7 @@ impl Route {
         match path {
             "/healthz" | "/readyz" => Self::PROBE,
             "/perpro.v1.ApprovalService/GetApproval" => Self::LONG_POLL,
+            "/perpro.v1.AdminService/ExportLog" => Self::LONG_POLL,
             "/perpro.v1.AdminService/ReadLog" => Self::LONG_POLL,
             _ if is_one_approval(path) => Self::LONG_POLL,
             _ if is_gateway(path) => Self::GATEWAY,

@@ -18,7 +18,11 @@ use crate::{
     files::Diagnostics,
     identity::{ClientSecrets, Issuer, IssuerSettings, Issuers, Sealer},
     ledger::{self, Ledger},
-    service::{Gateway, Service, Shadow, Webhook, WebhookSender, shared::Shared},
+    seal::SealKey,
+    service::{
+        Gateway, LogIndexer, LogSealer, Service, Shadow, Webhook, WebhookSender, shared::Shared,
+    },
+    tls::read_key,
     upstream::{Upstream, Upstreams},
 };
 use reload::{BundleRole, PolicyFolder, Reloader};
@@ -52,6 +56,7 @@ pub struct App {
     gateway: Arc<Gateway>,
     server: JoinHandle<()>,
     supervisor: Supervisor,
+    log_sealer: Option<LogSealer>,
     health: HealthReporter,
     reload_requests: watch::Sender<()>,
 }
@@ -64,6 +69,7 @@ impl App {
         environment: Environment<'_>,
     ) -> Result<Self, StartError> {
         open_files::make_room(&mut config);
+        let started = clock.now();
         let open_folder =
             |role, path: &PathBuf| PolicyFolder::open(role, path, &config, clock.now());
         let live_folder = open_folder(BundleRole::Live, &config.policies)?;
@@ -76,6 +82,7 @@ impl App {
         let webhook = webhook(&config, environment).map_err(|why| format!("[webhook]: {why}"))?;
         let upstreams = upstreams(&config, environment)?;
         let sealer = Sealer::from_environment(environment)?;
+        let seal_key = seal_key(&config).map_err(|why| format!("log_seal_key_file {why}"))?;
         let (listener, address) = listen(&config).await?;
 
         let location = config.ledger_location(environment)?;
@@ -96,6 +103,11 @@ impl App {
             return Err(error.to_string().into());
         }
 
+        for folder in [&live_folder].into_iter().chain(&shadow_folder) {
+            folder.log_first_bundle(&shared).await;
+        }
+        let log_sealer = seal_key.map(|key| LogSealer::new(&shared, key, started));
+
         let health = HealthReporter::new();
         let health_watcher = HealthWatcher::new(&shared, health.clone()).await;
         let reload_requests = watch::Sender::new(());
@@ -114,6 +126,12 @@ impl App {
         for issuer in &shared.issuers.all {
             supervisor
                 .spawn("issuer-keys", Essential, issuer.key_source(), |it| it.keep_fresh().boxed());
+        }
+        if let Some(sealer) = log_sealer.clone() {
+            supervisor.spawn("seal", Optional, sealer, |it| it.run().boxed());
+        }
+        if shared.config.console.is_some() {
+            supervisor.spawn("index", Optional, LogIndexer::new(&shared), |it| it.run().boxed());
         }
         if !shared.upstreams.is_empty() {
             let gateway = Arc::clone(&service.gateway);
@@ -146,6 +164,7 @@ impl App {
             service,
             server,
             supervisor,
+            log_sealer,
             health,
             reload_requests,
         })
@@ -178,6 +197,12 @@ impl App {
             tracing::error!(entries, "log entries were lost at shutdown");
         }
         self.supervisor.shut_down().await;
+        if let Some(sealer) = self.log_sealer {
+            let sealed = tokio::time::timeout(ledger.settings().timeout, sealer.catch_up()).await;
+            if !matches!(sealed, Ok(Ok(()))) {
+                tracing::error!("the end of the log is not sealed; the next start will seal it");
+            }
+        }
         ledger.close().await;
     }
 }
@@ -193,6 +218,14 @@ async fn listen(config: &Config) -> Result<(Listener, SocketAddr), String> {
     let listener = Listener::bind(config.listen, tls).await.map_err(cannot_listen)?;
     let address = listener.address().map_err(cannot_listen)?;
     Ok((listener, address))
+}
+
+fn seal_key(config: &Config) -> Result<Option<SealKey>, String> {
+    let Some(path) = &config.log_seal_key_file else { return Ok(None) };
+    let path = config.path(path);
+    let key = SealKey::from_pkcs8(read_key(&path)?.secret_der());
+    let advice = "make one with `openssl genpkey -algorithm ed25519`";
+    key.map(Some).ok_or_else(|| format!("{}: it is no Ed25519 key; {advice}", path.display()))
 }
 
 fn issuers(config: &Config, environment: Environment<'_>) -> Result<Issuers, String> {

@@ -12,16 +12,16 @@ use std::{
 use tokio::sync::watch;
 
 use crate::{
-    bundle::{Bundle, ServerNames, Stamp},
-    clock::Clock,
+    bundle::{Bundle, Folder, ServerNames, Stamp},
+    clock::{Clock, new_id},
     config::Config,
     files::{Diagnostic, Diagnostics},
     ledger::Ledger,
-    model::Time,
+    model::{AuditEntry, Event, Time},
     rules::Change,
     service::{
         Revocations,
-        shared::{ActiveBundle, Shared},
+        shared::{ActiveBundle, AuditQueue, Shared},
     },
     telemetry::Metrics,
 };
@@ -46,6 +46,26 @@ impl BundleRole {
             Self::Shadow => "shadow",
         }
     }
+
+    /// The log's entry for a bundle in this role.
+    fn entry(self, result: &str, hash: &str, time: Time) -> AuditEntry {
+        AuditEntry {
+            id: new_id(time),
+            time,
+            event: Event::Bundle,
+            result: result.to_owned(),
+            bundle: hash.to_owned(),
+            shadow: self == Self::Shadow,
+            ..AuditEntry::default()
+        }
+    }
+}
+
+/// A policy folder's content that cannot be used.
+struct Refused {
+    /// As a bundle of the same files would have it.
+    hash: String,
+    diagnostics: Diagnostics,
 }
 
 /// A policy folder, and the bundle that is in use from it.
@@ -75,17 +95,28 @@ impl PolicyFolder {
         Ok(Self { active: Arc::new(ActiveBundle::new(bundle, now)), role, path, names, in_use })
     }
 
+    pub async fn log_first_bundle(&self, shared: &Shared) {
+        let entry = self.role.entry("loaded", &self.active.get().hash, shared.clock.now());
+        log(&shared.audit_queue, entry).await;
+    }
+
     /// Reads the folder, which is as `stamp` says. It blocks.
-    fn load(&self, stamp: &Stamp) -> Result<(Bundle, Diagnostics), Diagnostics> {
+    fn load(&self, stamp: &Stamp) -> Result<(Bundle, Diagnostics), Refused> {
         let error =
             |path: &Path, message| Diagnostic::about_file(&path.display().to_string(), message);
-        if let Some(name) = stamp.emptied_since(&self.in_use) {
-            let message = "the file has become empty, as if it were being written";
-            let emptied = error(&self.path.join(name), message);
-            return Err(Diagnostics(vec![emptied.help("delete it if that is what is meant")]));
-        }
-        let loaded = catch_unwind(AssertUnwindSafe(|| Bundle::load(&self.path, Some(&self.names))));
-        loaded.unwrap_or_else(|_| Err(Diagnostics(vec![error(&self.path, "loading it crashed")])))
+        let mut hash = String::new();
+        let loaded = catch_unwind(AssertUnwindSafe(|| {
+            let folder = Folder::read(&self.path);
+            hash = folder.hash();
+            if let Some(name) = stamp.emptied_since(&self.in_use) {
+                let message = "the file has become empty, as if it were being written";
+                let emptied = error(&self.path.join(name), message);
+                return Err(Diagnostics(vec![emptied.help("delete it if that is what is meant")]));
+            }
+            Bundle::build(&folder, Some(&self.names))
+        }));
+        let crashed = |_| Err(Diagnostics(vec![error(&self.path, "loading it crashed")]));
+        loaded.unwrap_or_else(crashed).map_err(|diagnostics| Refused { hash, diagnostics })
     }
 }
 
@@ -101,6 +132,7 @@ pub struct Reloader {
     requests: watch::Receiver<()>,
     revocations: Revocations,
     ledger: Ledger,
+    audit_queue: AuditQueue,
     /// What the ledger was last told needs several approvers.
     published: Option<BTreeSet<String>>,
     clock: Arc<dyn Clock>,
@@ -123,6 +155,7 @@ impl Reloader {
             requests,
             revocations,
             ledger: shared.ledger.clone(),
+            audit_queue: shared.audit_queue.clone(),
             published: None,
             clock: Arc::clone(&shared.clock),
             metrics: Arc::clone(&shared.metrics),
@@ -165,16 +198,25 @@ impl Reloader {
             return;
         }
         let is_loaded = loaded.is_ok();
-        match loaded {
+        let role = self.folder.role;
+        let entry = match loaded {
             Ok((bundle, warnings)) => {
+                let entry = role.entry("loaded", &bundle.hash, self.clock.now());
                 announce(self.folder.role, &bundle, &warnings);
                 self.activate(bundle).await;
                 self.folder.in_use = stamp.clone();
+                entry
             }
-            Err(diagnostics) => self.refuse(&diagnostics),
-        }
+            Err(Refused { hash, diagnostics }) => {
+                self.refuse(&diagnostics);
+                let cause =
+                    diagnostics.errors().next().map(Diagnostic::one_line).unwrap_or_default();
+                AuditEntry { cause, ..role.entry("refused", &hash, self.clock.now()) }
+            }
+        };
         self.metrics.reload(self.folder.role.name(), is_loaded);
         self.tried = stamp;
+        log(&self.audit_queue, entry).await;
     }
 
     async fn activate(&self, bundle: Bundle) {
@@ -212,6 +254,14 @@ async fn off_runtime<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'stati
         Err(Ok(panic)) => resume_unwind(panic),
         // The runtime is shutting down, and will drop this task too.
         Err(Err(_)) => std::future::pending().await,
+    }
+}
+
+/// A ledger that is away must not keep a bundle from being used.
+async fn log(audit_queue: &AuditQueue, entry: AuditEntry) {
+    let hash = entry.bundle.clone();
+    if audit_queue.record(entry).await.is_err() {
+        tracing::error!(hash, "a bundle's entry could not be logged");
     }
 }
 

@@ -87,6 +87,7 @@ impl Sweeper {
             retention: Retention {
                 records: shared.config.retention,
                 log: shared.config.log_retention,
+                is_log_sealed: shared.config.log_seal_key_file.is_some(),
             },
             clock: Arc::clone(&shared.clock),
             ledger: shared.ledger.clone(),

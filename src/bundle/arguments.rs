@@ -63,7 +63,7 @@ impl Arguments {
 
     /// The arguments, if they fit the tool's schema, and their limit with its defaults.
     pub fn check(&self, tool: &Tool, shape: Option<&RecordShape>) -> Result<&Json, Problem> {
-        let Self::Parsed { json, bytes, max_bytes } = self else { return self.json() };
+        let Self::Parsed { json, bytes, .. } = self else { return self.json() };
         let field_errors = tool.input.argument_errors(json, *bytes).map_err(|_| {
             let detail = "The arguments take too much work to check against the tool's schema. \
                           Send fewer values in one call.";
@@ -72,6 +72,12 @@ impl Arguments {
         if !field_errors.is_empty() {
             return Err(Problem::invalid_arguments(field_errors));
         }
+        self.check_size(shape)
+    }
+
+    /// The arguments, if they fit their limit with the schema's defaults.
+    pub fn check_size(&self, shape: Option<&RecordShape>) -> Result<&Json, Problem> {
+        let Self::Parsed { json, bytes, max_bytes } = self else { return self.json() };
         // A tool gets the canonical text, in which `1e20` is written out.
         const MAX_GROWTH: usize = 6;
         let may_not_fit = *bytes > max_bytes / MAX_GROWTH;

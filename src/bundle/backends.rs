@@ -13,15 +13,13 @@ use crate::{
     files::{Diagnostic, Diagnostics, Source, TomlFile},
     json::{Formats, Json, Schema, Selection, Selector},
     model::{
-        Backend, Destinations, Duration, Label, Labels, MAX_APPROVERS, ResourceBinding, Risk,
-        SecretHashes, Summary, Tool,
+        Backend, DEFAULT_LEASE, Destinations, Duration, Label, Labels, MAX_APPROVERS, Mode,
+        ResourceBinding, Risk, SecretHashes, Summary, Tool,
         text::{quote, suggest},
     },
     policy::{NotHeld, RecordShape, Resolved, is_built_in},
     rules::exposure::trusted_domain,
 };
-
-const DEFAULT_LEASE: Duration = Duration::seconds(60);
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -30,6 +28,8 @@ struct BackendFile {
     secret_sha256: SecretHashes,
     resource_uri: Option<String>,
     check_formats: Option<bool>,
+    #[serde(default)]
+    mode: Mode,
     #[serde(default)]
     entity_types: BTreeSet<String>,
     #[serde(default)]
@@ -136,9 +136,10 @@ impl Reader<'_> {
                 catalog.tools.insert(tool.id.clone(), Arc::new(tool));
             }
         }
-        let BackendFile { secret_sha256: secrets, resource_uri, entity_types, .. } = entry;
+        let BackendFile { secret_sha256: secrets, resource_uri, entity_types, mode, .. } = entry;
         let name = self.backend.to_owned();
-        let backend = Backend { name: name.clone(), secrets, resource_uri, entity_types, scopes };
+        let backend =
+            Backend { name: name.clone(), secrets, resource_uri, entity_types, scopes, mode };
         catalog.backends.insert(name, Arc::new(backend));
     }
 

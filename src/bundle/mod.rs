@@ -34,7 +34,9 @@ use crate::{
     files::{Diagnostic, Diagnostics},
     history::{History, HistoryPlan},
     json::{Json, Schema, Selector},
-    model::{Agent, Backend, Duration, Identity, Problem, TokenClaims, Tool, User, normal_uri},
+    model::{
+        Agent, Backend, Duration, Identity, Mode, Problem, TokenClaims, Tool, User, normal_uri,
+    },
     policy::{self, CedarSchema, Finding, Policies, RecordShape, Sources},
     rules::{limits, spending::Charges},
 };
@@ -221,8 +223,7 @@ impl Bundle {
         agent.reaches(tool) && self.policies.could_allow(user, &agent.name, backend, tool)
     }
 
-    /// What a call would spend. Every agent in the chain is charged, so that none escapes its
-    /// budget by handing the task on.
+    /// What a call would spend, toward its delegation's limits and toward budgets.
     pub fn charges(
         &self,
         claims: &TokenClaims,
@@ -230,12 +231,33 @@ impl Bundle {
         arguments: &Json,
     ) -> Result<Charges, Problem> {
         let mut charges = limits::charges(claims, tool, arguments)?;
+        self.add_budgets(&mut charges, claims, tool, arguments)?;
+        Ok(charges)
+    }
+
+    /// Adds what a call counts toward budgets. Every agent in the chain is charged, so that none
+    /// escapes its budget by handing the task on. The error is of the first that it cannot fit.
+    pub fn add_budgets(
+        &self,
+        charges: &mut Charges,
+        claims: &TokenClaims,
+        tool: &Tool,
+        arguments: &Json,
+    ) -> Result<(), Problem> {
+        let user = &claims.user.id;
+        let mut fits = Ok(());
         for agent in claims.actors.iter().filter_map(|name| self.agents.get(name)) {
             for budget in &agent.budgets {
-                charges.add_budget(&claims.user.id, &agent.name, budget, tool, arguments)?;
+                fits = fits.and(charges.add_budget(user, &agent.name, budget, tool, arguments));
             }
         }
-        Ok(charges)
+        fits
+    }
+
+    /// The names of the backends that only observe.
+    pub fn observing_backends(&self) -> Vec<String> {
+        let observing = self.backends().values().filter(|backend| backend.mode == Mode::Observe);
+        observing.map(|backend| backend.name.clone()).collect()
     }
 
     /// Whether a decision on the tool can depend on any of what `selector` selects.

@@ -1,30 +1,25 @@
 //! `perpro backtest`.
 
 use std::{
-    collections::{BTreeMap, BTreeSet},
-    fs::File,
-    io::{BufRead, BufReader},
-    path::{Path, PathBuf},
+    collections::{BTreeMap, HashSet},
+    path::PathBuf,
 };
 
-use crate::proto::ReadLogRequest;
 use serde::Serialize;
 use serde_json::{Value, json};
 
 use super::{
-    Context, Failure, Result, log,
+    Context, Failure, Result,
+    log::{self, Matcher, MoreFilters},
+    logged_call::{Lacking, judge},
     output::{Output, count},
     progress::Progress,
     project::Project,
     remote::Operator,
 };
 use crate::{
-    bundle::{Arguments, Bundle, PolicyInput},
-    history::LoggedHistory,
-    json::{Json, Object},
-    model::{AuditEntry, Event, ProblemType, Tool, User},
-    policy::Facts,
-    rules::exposure::is_armed,
+    bundle::Bundle,
+    model::{AuditEntry, Event, text::visible},
 };
 
 const EXAMPLES_PER_CHANGE: usize = 3;
@@ -34,7 +29,7 @@ const EXAMPLES_PER_CHANGE: usize = 3;
 pub struct Args {
     /// The candidate bundle
     dir: PathBuf,
-    /// Read the calls from this output of `perpro log --json`, and not from the server
+    /// Read the calls from this output of `perpro log --json` or `perpro log export`, and not from the server
     #[arg(long, value_name = "FILE")]
     log: Option<PathBuf>,
     #[command(flatten)]
@@ -42,6 +37,9 @@ pub struct Args {
     /// Exit with 1 if any decision would change
     #[arg(long)]
     fail_on_change: bool,
+    /// Exit with 1 if any call could not be judged, or there was none
+    #[arg(long)]
+    fail_on_unjudged: bool,
     #[command(flatten)]
     operator: Operator,
 }
@@ -50,14 +48,23 @@ pub struct Args {
 #[derive(Default, Serialize)]
 struct Report {
     calls: usize,
+    judged: usize,
     unchanged: usize,
     changed: usize,
     lacking_arguments: usize,
     lacking_facts: usize,
     lacking_history: usize,
     cut: usize,
+    tools: BTreeMap<String, ToolCalls>,
     #[serde(skip)]
     changes: BTreeMap<Change, ChangedCalls>,
+}
+
+/// One tool's logged calls.
+#[derive(Default, Serialize)]
+struct ToolCalls {
+    calls: usize,
+    judged: usize,
 }
 
 /// One way in which decisions would change.
@@ -78,22 +85,8 @@ struct ChangedCalls {
     examples: Vec<String>,
 }
 
-/// The candidate bundle's verdict on a call, and the policies that decide it.
-struct CandidateVerdict {
-    name: &'static str,
-    policies: Vec<String>,
-}
-
-/// What the log lacks for a call to be judged again.
-enum Lacking {
-    Arguments,
-    Facts,
-    History,
-    /// The entry was cut to fit `limits.log_entry_bytes`.
-    WholeEntry,
-}
-
 pub async fn run(args: Args, context: &Context) -> Result {
+    let mut matcher = Matcher::new(args.filter, MoreFilters::decisions())?;
     let (bundle, _) = Project::find(Some(&args.dir), context)?.build()?;
     let out = &context.out;
     let mut report = Report::default();
@@ -103,38 +96,32 @@ pub async fn run(args: Args, context: &Context) -> Result {
         progress.set(format!("Judged {}", count(report.calls, "call")));
     };
     if let Some(path) = &args.log {
-        read_log_file(path, &args.filter, add)?;
+        // An export may repeat a line.
+        let mut ids = HashSet::new();
+        log::read_file(path, |entry| {
+            if matcher.matches(&entry) && ids.insert(entry.id.clone()) {
+                add(entry);
+            }
+        })?;
     } else {
         let mut admin = args.operator.connect(context).await?;
-        let mut request = ReadLogRequest { event: "decision".into(), ..args.filter.request() };
-        let parse_and_add = |text: String| {
-            add(AuditEntry::parse(&text)?);
+        matcher.find_tasks(&mut admin, out, false).await?;
+        log::read_to_end(&mut admin, &mut matcher.request(), out, |text| {
+            let entry = AuditEntry::parse(&text)?;
+            if matcher.matches(&entry) {
+                add(entry);
+            }
             Ok(())
-        };
-        log::read_to_end(&mut admin, &mut request, out, parse_and_add).await?;
+        })
+        .await?;
     }
     drop(progress);
 
     report.print(out);
-    if args.fail_on_change && report.changed > 0 { Err(Failure::Reported) } else { Ok(()) }
-}
-
-/// Calls `each` with the matching entries of a file that `perpro log --json` wrote.
-fn read_log_file(path: &Path, filter: &log::Filter, mut each: impl FnMut(AuditEntry)) -> Result {
-    let file = File::open(path).map_err(|error| format!("{}: {error}", path.display()))?;
-    for (index, line) in BufReader::new(file).lines().enumerate() {
-        let at = |why: String| format!("{}:{}: {why}", path.display(), index + 1);
-        let line = line.map_err(|error| at(error.to_string()))?;
-        let line = line.trim_start_matches('\u{feff}').trim();
-        if line.is_empty() {
-            continue;
-        }
-        let entry = AuditEntry::parse(line).map_err(|why| at(format!("not a log entry: {why}")))?;
-        if filter.matches(&entry) {
-            each(entry);
-        }
-    }
-    Ok(())
+    let has_unjudged = report.judged < report.calls || report.calls == 0;
+    let fails =
+        (args.fail_on_change && report.changed > 0) || (args.fail_on_unjudged && has_unjudged);
+    if fails { Err(Failure::Reported) } else { Ok(()) }
 }
 
 impl Report {
@@ -146,20 +133,25 @@ impl Report {
             return;
         }
         self.calls += 1;
-        match judge(bundle, &entry) {
+        let judgement = judge(bundle, &entry);
+        let tool = self.tools.entry(entry.tool.clone()).or_default();
+        tool.calls += 1;
+        tool.judged += usize::from(judgement.is_ok());
+        self.judged += usize::from(judgement.is_ok());
+        match judgement {
             Err(Lacking::Arguments) => self.lacking_arguments += 1,
             Err(Lacking::Facts) => self.lacking_facts += 1,
             Err(Lacking::History) => self.lacking_history += 1,
             Err(Lacking::WholeEntry) => self.cut += 1,
-            Ok(verdict) if verdict.name == entry.verdict => self.unchanged += 1,
-            Ok(verdict) => {
+            Ok(judgement) if judgement.verdict.name() == entry.verdict => self.unchanged += 1,
+            Ok(judgement) => {
                 self.changed += 1;
                 let change = Change {
                     tool: entry.tool,
                     agent: entry.agent,
                     from: entry.verdict,
-                    to: verdict.name,
-                    policies: verdict.policies,
+                    to: judgement.verdict.name(),
+                    policies: judgement.policies,
                 };
                 let calls = self.changes.entry(change).or_default();
                 calls.count += 1;
@@ -168,6 +160,17 @@ impl Report {
                 }
             }
         }
+    }
+
+    /// As in "Judged 5 of 10; orders/refund_order: 0 of 4".
+    fn headline(&self) -> String {
+        let mut parts = vec![format!("Judged {} of {}", self.judged, self.calls)];
+        for (tool, ToolCalls { calls, judged }) in &self.tools {
+            if judged < calls {
+                parts.push(format!("{}: {judged} of {calls}", visible(tool)));
+            }
+        }
+        parts.join("; ")
     }
 
     fn print(&self, out: &Output) {
@@ -179,7 +182,13 @@ impl Report {
             return out.value(&value);
         }
         let columns = ["calls", "tool", "agent", "was", "would_be", "policies", "example"];
-        out.table(&rows, &columns, "No decision would change.");
+        out.line(format!("{}\n", self.headline()));
+        let if_empty = match self.judged {
+            0 => "Nothing was judged, so nothing is known.",
+            judged if judged == self.calls => "No decision would change.",
+            _ => "None of those that were judged would change. Nothing is known of the others.",
+        };
+        out.table(&rows, &columns, if_empty);
         let Self { changed, unchanged, lacking_arguments, lacking_facts, cut, .. } = self;
         let calls = count(self.calls, "logged call");
         out.line(format!("\nOf {calls}, {changed} would change and {unchanged} would not."));
@@ -214,86 +223,4 @@ fn to_value(change: &Change, calls: &ChangedCalls) -> Value {
         "examples": calls.examples,
         "example": calls.examples.first(),
     })
-}
-
-/// Judges a logged call with the candidate bundle. It never guesses at what was not logged.
-fn judge(bundle: &Bundle, entry: &AuditEntry) -> std::result::Result<CandidateVerdict, Lacking> {
-    if !entry.cut.is_empty() {
-        return Err(Lacking::WholeEntry);
-    }
-    if entry.actors.iter().chain([&entry.agent]).any(|name| !bundle.agents.contains_key(name)) {
-        let name = ProblemType::TokenRevoked.name();
-        return Ok(CandidateVerdict { name, policies: Vec::new() });
-    }
-    let scopes: BTreeSet<String> = entry.scope.split_whitespace().map(str::to_owned).collect();
-    let arguments = logged_arguments(bundle, entry, &scopes)?;
-    let user =
-        User { id: entry.user.clone(), groups: entry.groups.clone(), tags: entry.tags.clone() };
-    let facts = Facts::default();
-    let input = PolicyInput {
-        user: &user,
-        agent: &entry.agent,
-        scopes: &scopes,
-        tool: &entry.tool,
-        arguments: &arguments,
-        facts: &facts,
-        exposure: entry.exposure,
-        now: entry.time,
-    };
-    let history = LoggedHistory {
-        values: entry.history.clone(),
-        hashes: entry.history_hashes.clone(),
-        withheld: Vec::new(),
-        is_repeat: entry.repeat,
-    };
-    let judgement = bundle.judge_again(&input, &history).ok_or(Lacking::History)?;
-    Ok(CandidateVerdict { name: judgement.verdict.name(), policies: judgement.policies })
-}
-
-/// Returns the call's arguments, if the entry holds all that the candidate needs to judge it.
-fn logged_arguments(
-    bundle: &Bundle,
-    entry: &AuditEntry,
-    scopes: &BTreeSet<String>,
-) -> std::result::Result<Arguments, Lacking> {
-    let json = entry.arguments.clone().unwrap_or(Json::Object(Object::new()));
-    let tool = match (bundle.tool(&entry.tool), bundle.agents.get(&entry.agent)) {
-        (Some(tool), Some(agent)) if scopes.contains(&tool.scope) && agent.reaches(tool) => tool,
-        // The call is refused before its arguments are looked at.
-        _ => return Ok(Arguments::Excerpt(json)),
-    };
-    if entry.fingerprint.is_empty() {
-        return Err(Lacking::Arguments);
-    }
-    let is_complete = entry.withheld.is_empty();
-    if !is_complete && !can_do_without_withheld(bundle, tool, entry) {
-        return Err(Lacking::Arguments);
-    }
-    if entry.had_facts && bundle.policies.could_use_facts(&tool.id) {
-        return Err(Lacking::Facts);
-    }
-    if !is_complete {
-        return Ok(Arguments::Excerpt(json));
-    }
-    // The server's own limit on their size is not the candidate's to judge.
-    Ok(Arguments::Parsed { bytes: json.to_string().len(), json, max_bytes: usize::MAX })
-}
-
-/// Whether the arguments that the log withheld are known to pass the candidate's schema, and
-/// nothing else in the candidate reads them.
-fn can_do_without_withheld(bundle: &Bundle, tool: &Tool, entry: &AuditEntry) -> bool {
-    let unvalidated =
-        [ProblemType::InvalidArguments, ProblemType::InsufficientScope, ProblemType::UnknownTool];
-    let was_validated = !unvalidated.iter().any(|problem| problem.name() == entry.verdict);
-    let is_used = |text: &String| {
-        let withheld = tool.selector(text);
-        let is_resource_id = tool.resource.iter().any(|it| it.id_from.overlaps(&withheld));
-        let mut destinations = tool.destinations.iter().flat_map(|it| &it.arguments.selectors);
-        let is_destination = destinations.any(|it| it.overlaps(&withheld));
-        bundle.policies.reads_argument(&tool.id, &withheld)
-            || bundle.history_plans(&tool.id).iter().any(|plan| plan.reads_argument(&withheld))
-            || is_resource_id
-            || (is_destination && is_armed(tool, entry.exposure))
-    };
-    entry.schema == tool.input.hash() && was_validated && !entry.withheld.iter().any(is_used)
 }

@@ -63,6 +63,7 @@ pub fn run(args: &Args, context: &Context) -> Result {
             "policies": policies,
             "tests": tests.len(),
             "agents": reach,
+            "observing": bundle.observing_backends(),
             "derived": Value::from_iter(bundle.derivations.iter().map(|it| (&it.name, feeds(it)))),
         }));
     } else {
@@ -77,6 +78,12 @@ pub fn run(args: &Args, context: &Context) -> Result {
         }
         for history in &bundle.histories {
             print_history(out, &bundle, history);
+        }
+        for backend in bundle.observing_backends() {
+            out.line(format!(
+                "The backend {backend} only observes: no schema, policy, budget or approval stops \
+                 its calls.\n"
+            ));
         }
         let counts = [
             count(bundle.agents.len(), "agent"),

@@ -112,7 +112,7 @@ fn read_key(path: &Path) -> Result<SigningKey> {
     Ok(key)
 }
 
-pub fn to_pem(pkcs8: &[u8]) -> String {
-    let lines: Vec<String> = pkcs8.chunks(48).map(|bytes| BASE64_STANDARD.encode(bytes)).collect();
-    format!("-----BEGIN PRIVATE KEY-----\n{}\n-----END PRIVATE KEY-----\n", lines.join("\n"))
+pub fn to_pem(label: &str, der: &[u8]) -> String {
+    let lines: Vec<String> = der.chunks(48).map(|bytes| BASE64_STANDARD.encode(bytes)).collect();
+    format!("-----BEGIN {label}-----\n{}\n-----END {label}-----\n", lines.join("\n"))
 }

@@ -3,7 +3,13 @@
 use serde::Serialize;
 
 use super::output::{Output, Tone};
-use crate::{json::Object, model::text::visible, policy::Answer};
+use crate::{
+    bundle::{Judgement, Verdict},
+    derived::Derived,
+    json::Object,
+    model::text::visible,
+    policy::Answer,
+};
 
 pub const ALLOW: &str = "allow";
 pub const DENY: &str = "deny";
@@ -64,6 +70,32 @@ impl Explanation {
         let verdict = if denied.is_some() { DENY } else { ALLOW };
         let mut explanation = Self { verdict, decided_by, ..Self::default() };
         explanation.add_answers(answers, parties, false);
+        explanation
+    }
+
+    /// Explains the bundle's judgement of a tool call.
+    pub fn of_call(judgement: Judgement<'_>, user: &str, agent: &str, is_approved: bool) -> Self {
+        let parties = [Party { role: "user", name: user }, Party { role: "agent", name: agent }];
+        let mut explanation = Self {
+            verdict: judgement.verdict.name(),
+            cause: judgement.cause,
+            decided_by: judgement.policies,
+            derived: Derived::by_name(&judgement.derived, |it| it.to_json(true)),
+            history: judgement.history.map(|it| it.values).unwrap_or_default(),
+            ..Self::default()
+        };
+        if let Some(answers) = &judgement.answers {
+            explanation.add_answers(answers, &parties, false);
+        }
+        if let Some(answers) = &judgement.approved_answers {
+            explanation.add_answers(answers, &parties, true);
+        }
+        match judgement.verdict {
+            Verdict::Allow => {}
+            Verdict::Deny(problem) => explanation.detail = problem.detail,
+            Verdict::Ask(_) if is_approved => explanation.verdict = ALLOW,
+            Verdict::Ask(reasons) => explanation.reasons = reasons,
+        }
         explanation
     }
 

@@ -49,6 +49,10 @@ pub async fn run(args: &Args, context: &Context) -> Result {
     let backend = args.backend.as_deref().unwrap_or_default();
     let list = list.unwrap_or_default();
     let tables = ToolTables::new(&list, &scope_of(backend), args.trust_annotations);
+    if list.is_openapi && tables.names.is_empty() {
+        let why = tables.warnings.last().map_or("", String::as_str);
+        return Err(format!("no operation in it can be a tool: {why}").into());
+    }
     let ToolTables { text, names, warnings } = tables;
     let text = header(args, &list) + &text;
     let value = json!({ "backend": backend, "tools": names, "warnings": warnings, "toml": text });

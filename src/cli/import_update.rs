@@ -60,7 +60,7 @@ pub async fn run(request: Request<'_>, context: &Context) -> Result {
     };
     let mut tables = ToolTables::new(&list, &scope_of(&backend), trusts_annotations);
     tables.require_some()?;
-    let mut difference = compare(&mut file, &parse_toml(&tables.text)?)?;
+    let mut difference = compare(&mut file, &parse_toml(&tables.text)?, list.is_openapi)?;
     let mut text = file.to_string();
     // As text, so that their proposals stand beside them.
     let is_added = |tool: &Json| {
@@ -118,15 +118,18 @@ async fn ask_upstream(backend: &str, context: &Context) -> Result<ToolList> {
 }
 
 /// Takes changes and removals into `file`, and names the tools that it lacks.
-fn compare(file: &mut DocumentMut, current: &DocumentMut) -> Result<Difference> {
+fn compare(file: &mut DocumentMut, current: &DocumentMut, is_openapi: bool) -> Result<Difference> {
     let mut difference = Difference::default();
     let current = current.get("tools").and_then(Item::as_table_like);
     let mut no_tools = toml_edit::table();
     let known = file.get_mut("tools").unwrap_or(&mut no_tools).as_table_like_mut();
     let known = known.ok_or("`tools` is no table in the backend file")?;
-    for (name, _) in
-        known.iter().filter(|(name, _)| current.is_none_or(|it| !it.contains_key(name)))
-    {
+    // An operation whose method has changed is another one, which the old grades must not cover.
+    let is_gone = |(name, old): &(&str, &Item)| match current.and_then(|tools| tools.get(name)) {
+        Some(new) => is_openapi && method(old).is_some_and(|old| method(new) != Some(old)),
+        None => true,
+    };
+    for (name, _) in known.iter().filter(is_gone) {
         difference.lines.push(format!("removed: {name}"));
         difference.removed.push(name.to_owned());
     }
@@ -146,6 +149,11 @@ fn compare(file: &mut DocumentMut, current: &DocumentMut) -> Result<Difference> 
     }
     difference.lines.extend(difference.added.iter().map(|name| format!("added: {name}")));
     Ok(difference)
+}
+
+/// An operation's, from a title such as `GET /orders`.
+fn method(tool: &Item) -> Option<&str> {
+    Some(tool.get("title")?.as_str()?.split_once(" /")?.0)
 }
 
 /// Gives a tool the server's values, and adds the lines that show them beside the old.

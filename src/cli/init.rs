@@ -9,12 +9,13 @@ use std::{
 
 use serde_json::json;
 
-use super::{Context, Result, dev_token};
+use super::{Context, Result, dev_token, log::PUBLIC_KEY_FILE};
 use crate::{
     clock::new_secret,
     files::private,
     identity::{SigningAlgorithm, SigningKey},
     model::{SecretHashes, text::visible},
+    seal::SealKey,
 };
 
 /// Pairs the path of each of these files of `policies/` with its text.
@@ -62,9 +63,10 @@ pub fn run(args: &Args, context: &Context) -> Result {
         "Wrote a working set-up in {dir}:\n\n  \
          perpro.toml     the server's settings\n  \
          policies/       the bundle: agents, tools, Cedar policies and their tests\n  \
-         secrets/        a secret for each agent, backend and operator, and the development \
-         issuer's key\n  \
-         dev-jwks.json   that issuer's public key\n\n\
+         secrets/        a secret for each agent, backend and operator, and two private \
+         keys\n  \
+         dev-jwks.json   the development issuer's public key\n  \
+         log-seal.pub    the public key that the log's seals are checked with\n\n\
          In that folder, run `perpro serve`. Get a user's token with `perpro dev-token alice`,\n\
          and open the pages with `perpro login sam --group supervisors`."
     );
@@ -139,7 +141,11 @@ fn contents(listen: SocketAddr) -> Result<Vec<NewFile>> {
     let key = SigningKey::generate(SigningAlgorithm::ES256)?;
     let jwks = json!({ "keys": [SigningKey::from_pkcs8(&key)?.jwk] });
     files.push(NewFile::new("dev-jwks.json", format!("{jwks:#}\n")));
-    files.push(NewFile::new(dev_token::KEY_FILE, dev_token::to_pem(&key)));
+    files.push(NewFile::new(dev_token::KEY_FILE, dev_token::to_pem("PRIVATE KEY", &key)));
+    let seal_key = SealKey::generate()?;
+    let public = SealKey::from_pkcs8(&seal_key).ok_or("no key could be made")?.public;
+    files.push(NewFile::new("secrets/log-seal.pem", dev_token::to_pem("PRIVATE KEY", &seal_key)));
+    files.push(NewFile::new(PUBLIC_KEY_FILE, dev_token::to_pem("PUBLIC KEY", &public.to_spki())));
     files.push(NewFile::new("secrets/.gitignore", "*\n"));
     Ok(files)
 }

@@ -21,6 +21,7 @@ mod junit;
 mod keys;
 mod ledger;
 mod log;
+mod logged_call;
 mod login;
 mod openapi;
 mod output;
@@ -98,7 +99,7 @@ enum Command {
     Import(import::Args),
     /// Run logged calls against a candidate bundle, and report what would change
     Backtest(backtest::Args),
-    /// Read the decision log
+    /// Read, export or verify the decision log
     Log(log::Args),
     /// List, show, approve and reject approvals, as an approver
     Approvals(approvals::Args),
@@ -150,10 +151,13 @@ impl Context {
 
 type Result<T = ()> = std::result::Result<T, Failure>;
 
-/// Why a command exits with 1.
+/// Why a command fails. It exits with 1, or with 2 if it was misused.
 #[derive(Debug)]
 enum Failure {
     Message(String),
+    /// The server did not answer, or said to try again.
+    Unreachable(String),
+    Usage(String),
     Files(Diagnostics),
     /// The command's own output has said what is wrong.
     Reported,
@@ -200,11 +204,16 @@ impl From<io::Error> for Failure {
 
 impl From<tonic::Status> for Failure {
     fn from(status: tonic::Status) -> Self {
-        let message = match std::error::Error::source(&status) {
-            Some(cause) => format!("the connection failed: {}", with_causes(cause)),
-            None => status.message().to_owned(),
-        };
-        Self::Message(message)
+        use tonic::Code::{Cancelled, DeadlineExceeded, Unavailable};
+        match (std::error::Error::source(&status), status.code()) {
+            (Some(cause), _) => {
+                Self::Unreachable(format!("the connection failed: {}", with_causes(cause)))
+            }
+            (None, Unavailable | Cancelled | DeadlineExceeded) => {
+                Self::Unreachable(status.message().into())
+            }
+            (None, _) => Self::Message(status.message().into()),
+        }
     }
 }
 
@@ -221,7 +230,13 @@ fn execute(Cli { config, json, command }: Cli) -> ExitCode {
     let context = Context { config, out: Output::new(json) };
     match run_to_completion(command, &context) {
         Ok(()) => return ExitCode::SUCCESS,
-        Err(Failure::Message(message)) => context.out.error(&visible(&message)),
+        Err(Failure::Message(message) | Failure::Unreachable(message)) => {
+            context.out.error(&visible(&message))
+        }
+        Err(Failure::Usage(message)) => {
+            context.out.error(&visible(&message));
+            return ExitCode::from(2);
+        }
         Err(Failure::Files(diagnostics)) => context.out.file_errors(&diagnostics),
         Err(Failure::Reported) => {}
     }
@@ -247,7 +262,7 @@ async fn dispatch(command: Command, context: &Context) -> Result {
         Command::Serve => serve::run(context).await,
         Command::Check(args) => check::run(&args, context),
         Command::Test(args) => test::run(&args, context),
-        Command::Explain(args) => explain::run(args, context),
+        Command::Explain(args) => explain::run(args, context).await,
         Command::Schema(args) => schema::run(&args, context),
         Command::Import(args) => import::run(&args, context).await,
         Command::Backtest(args) => backtest::run(args, context).await,

@@ -29,7 +29,7 @@ impl Tone {
     /// The tone for a decision, verdict or outcome.
     pub fn of(result: &str) -> Self {
         match result {
-            "allow" | "replay" | "issued" | "approved" | "succeeded" => Self::Good,
+            "allow" | "replay" | "issued" | "approved" | "succeeded" | "loaded" => Self::Good,
             "approval-required" | "in-progress" | "outcome-unknown" | "unknown"
             | "not-executed" => Self::Warning,
             _ => Self::Bad,

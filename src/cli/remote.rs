@@ -11,7 +11,7 @@ use tonic::{
     transport::{Certificate, Channel, ClientTlsConfig, Endpoint},
 };
 
-use super::{Context, Result};
+use super::{Context, Failure, Result};
 use crate::{
     config::{Config, process_environment},
     files::read_secret,
@@ -86,7 +86,8 @@ impl Server {
             endpoint = endpoint.tls_config(tls).map_err(unreachable)?;
         }
         let endpoint = endpoint.connect_timeout(CONNECT_TIMEOUT).timeout(REQUEST_TIMEOUT);
-        let channel = endpoint.connect().await.map_err(unreachable)?;
+        let channel =
+            endpoint.connect().await.map_err(|error| Failure::Unreachable(unreachable(error)))?;
         Ok(InterceptedService::new(channel, authorization))
     }
 }

@@ -33,6 +33,9 @@ pub async fn run(args: Args, context: &Context) -> Result {
         }
     }
     lines.extend(status.clocks.iter().filter(|clock| clock.jumps > 0).map(describe_jumps));
+    for backend in &status.observing_backends {
+        lines.push(visible(&format!("backend {backend} only observes")));
+    }
     for UpstreamStatus { backend, sessions, changed_tools, last_failure } in &status.upstreams {
         lines.push(visible(&format!(
             "upstream {backend}, {}",
@@ -54,6 +57,7 @@ pub async fn run(args: Args, context: &Context) -> Result {
         "bundle": status.bundle.as_ref().map(to_value),
         "shadow": status.shadow.as_ref().map(to_value),
         "clocks": Vec::from_iter(status.clocks.iter().map(clock_value)),
+        "observing": status.observing_backends,
         "upstreams": Vec::from_iter(status.upstreams.iter().map(upstream_value)),
     });
     context.out.either(&value, lines.join("\n"));

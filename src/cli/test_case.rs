@@ -6,7 +6,7 @@ use serde::Deserialize;
 
 use super::explanation::{ALLOW, DENY, Explanation, Party};
 use crate::{
-    bundle::{Arguments, Bundle, PolicyInput, Verdict},
+    bundle::{Arguments, Bundle, PolicyInput},
     config::Limits,
     derived::Derived,
     history::{Member, Seen, Totals},
@@ -229,30 +229,7 @@ impl TestCase {
             now,
         };
         let judgement = bundle.judge(&input, &seen);
-
-        let parties =
-            [Party { role: "user", name: &self.user }, Party { role: "agent", name: &self.agent }];
-        let mut explanation = Explanation {
-            verdict: judgement.verdict.name(),
-            cause: judgement.cause,
-            decided_by: judgement.policies,
-            derived: Derived::by_name(&judgement.derived, |it| it.to_json(true)),
-            history: judgement.history.map(|it| it.values).unwrap_or_default(),
-            ..Explanation::default()
-        };
-        if let Some(answers) = &judgement.answers {
-            explanation.add_answers(answers, &parties, false);
-        }
-        if let Some(answers) = &judgement.approved_answers {
-            explanation.add_answers(answers, &parties, true);
-        }
-        match judgement.verdict {
-            Verdict::Allow => {}
-            Verdict::Deny(problem) => explanation.detail = problem.detail,
-            Verdict::Ask(_) if self.approved == Some(true) => explanation.verdict = ALLOW,
-            Verdict::Ask(reasons) => explanation.reasons = reasons,
-        }
-        Ok(explanation)
+        Ok(Explanation::of_call(judgement, &self.user, &self.agent, self.approved == Some(true)))
     }
 
     fn evaluate_delegation(&self, bundle: &Bundle, now: Time) -> Result<Explanation, String> {

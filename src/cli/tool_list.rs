@@ -1,6 +1,6 @@
 //! A list of tools: from an MCP server's saved reply, from the server itself, or from OpenAPI.
 
-use std::path::Path;
+use std::{io::Read, path::Path};
 
 use super::{
     Result,
@@ -22,8 +22,8 @@ pub struct ToolList {
     pub is_partial: bool,
     /// Whether they are an API's operations.
     pub is_openapi: bool,
-    /// A sentence for each part of an API that is not among them.
-    pub left_out: Vec<String>,
+    /// What of an API was left out, or needs a look.
+    pub warnings: Vec<String>,
 }
 
 impl ToolList {
@@ -32,9 +32,9 @@ impl ToolList {
         let source = read_source(file)?;
         let document = parse(&source)?;
         if openapi::is_openapi(&document) {
-            let Operations { tools, left_out, .. } =
+            let Operations { tools, warnings, .. } =
                 Operations::of(&document).map_err(|why| format!("{}: {why}", source.path))?;
-            return Ok(Self { tools, left_out, is_openapi: true, is_partial: false });
+            return Ok(Self { tools, warnings, is_openapi: true, is_partial: false });
         }
         if let Some(error) = document.get("error") {
             let error = quote(&error.to_string());
@@ -79,8 +79,9 @@ impl ToolList {
 /// Reads the file, or standard input if it is `-`.
 fn read_source(file: &Path) -> Result<Source> {
     if file.as_os_str() == "-" {
-        let text = std::io::read_to_string(std::io::stdin())?;
-        return Ok(Source::new("standard input", &text));
+        let mut bytes = Vec::new();
+        std::io::stdin().read_to_end(&mut bytes)?;
+        return Ok(Source::decode("standard input", &bytes)?);
     }
     Ok(Source::read(file)?)
 }

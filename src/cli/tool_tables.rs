@@ -32,7 +32,7 @@ pub struct ToolTables {
 impl ToolTables {
     pub fn new(list: &ToolList, scope: &str, trusts_annotations: bool) -> Self {
         let mut tables = Self::default();
-        list.left_out.iter().for_each(|warning| tables.warn(warning.clone()));
+        list.warnings.iter().for_each(|warning| tables.warn(warning.clone()));
         for (index, tool) in list.tools.iter().enumerate() {
             let name = tool.get("name").and_then(Json::as_str).unwrap_or_default();
             let table = if name.is_empty() || name == "*" {
@@ -52,11 +52,11 @@ impl ToolTables {
                     tables.text.push_str(&table);
                 }
                 Err(why) => {
-                    let warning = visible(&format!(
-                        "tool {} ({}) was left out: {why}",
-                        index + 1,
-                        quote(name)
-                    ));
+                    let what = match tool.get("title").filter(|_| list.is_openapi) {
+                        Some(route) => route.to_plain(),
+                        None => format!("tool {} ({})", index + 1, quote(name)),
+                    };
+                    let warning = visible(&format!("{what} was left out: {why}"));
                     tables.warn(warning);
                 }
             }

@@ -116,13 +116,24 @@ impl Delegation {
     where
         F: Future<Output = Result<T, Problem>>,
     {
+        let backend = &step.call.backend;
+        if backend.is_empty() || step.call.tool.is_empty() {
+            return Err(Problem::invalid_request("A tool must be written backend/tool."));
+        }
         let retry = &self.retry;
         let mut approval_left = step.approval_timeout;
         let mut started = Instant::now();
         let mut tries = 0;
         let mut is_in_doubt = false;
         let problem = loop {
-            let problem = match self.try_once(&step.call, &send).await {
+            let sent = match self.token(backend).await {
+                Ok(_) if !self.breakers.admits(backend, retry) => {
+                    break Problem::paused(retry.breaker_pause);
+                }
+                Ok(token) => self.send_once(&step.call, token, &send).await,
+                Err(problem) => Err(problem),
+            };
+            let problem = match sent {
                 Ok(result) => return Ok(result),
                 Err(problem) => problem,
             };
@@ -149,10 +160,11 @@ impl Delegation {
                     if state == ApprovalState::Pending {
                         break problem;
                     }
-                    // The wait for a person does not count against `retry.timeout`.
+                    // The wait for a person counts against neither `retry.timeout` nor its tries.
                     let waited = wait_started.elapsed();
                     approval_left = approval_left.saturating_sub(waited);
                     started += waited;
+                    tries = 0;
                     continue;
                 }
                 _ => break problem,
@@ -162,18 +174,16 @@ impl Delegation {
             }
             tokio::time::sleep(wait).await;
         };
-        Err(if is_in_doubt { Problem::outcome_unknown() } else { problem })
+        let is_explained = !is_in_doubt || problem.name() == "in-progress";
+        Err(if is_explained { problem } else { Problem::outcome_unknown() })
     }
 
-    async fn try_once<T, F: Future<Output = Result<T, Problem>>>(
+    async fn send_once<T, F: Future<Output = Result<T, Problem>>>(
         &self,
         call: &Call,
+        token: String,
         send: &impl Fn(Call) -> F,
     ) -> Result<T, Problem> {
-        let token = self.token(&call.backend).await?;
-        if !self.breakers.admits(&call.backend, &self.retry) {
-            return Err(Problem::paused(self.retry.breaker_pause));
-        }
         let trace_context = trace::headers(&Context::current());
         let result = send(Call { token, trace_context, ..call.clone() }).await;
         let has_failed = result.as_ref().is_err_and(|problem| problem.name() == "unavailable");

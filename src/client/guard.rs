@@ -1,8 +1,12 @@
 //! The backend's side: authorize, run once, keep the lease, report.
 
 use std::{
+    collections::HashSet,
     convert::Infallible,
-    sync::atomic::{AtomicU32, Ordering},
+    sync::{
+        Arc, Mutex,
+        atomic::{AtomicU32, Ordering},
+    },
     time::Duration,
 };
 
@@ -14,7 +18,7 @@ use tokio::sync::{Semaphore, SemaphorePermit};
 use super::{
     Attempt, Call, Problem, Server, ToolError, attempt,
     connection::{Connection, Credentials},
-    trace,
+    lock, trace,
 };
 use crate::proto::{
     AuthorizeRequest, AuthorizeResponse, CompleteAttemptRequest, Decision, ExtendAttemptRequest,
@@ -37,6 +41,8 @@ static GIVE_UP_PERMITS: Semaphore = Semaphore::const_new(256);
 #[derive(Clone)]
 pub struct Guard {
     connection: Connection,
+    /// The attempts whose tools run here now. One may outlast its lease, and still have its effect.
+    running: Arc<Mutex<HashSet<String>>>,
 }
 
 impl Guard {
@@ -44,7 +50,7 @@ impl Guard {
     /// call.
     pub fn new(server: &Server, backend: &str, secret: &str) -> Result<Self, Problem> {
         let connection = Connection::new(server, Credentials::secret(backend, secret))?;
-        Ok(Self { connection })
+        Ok(Self { connection, running: Arc::default() })
     }
 
     /// Returns the result of the tool `name` as JSON text: new, or stored if the call is a retry.
@@ -90,7 +96,9 @@ impl Guard {
         guard.connection.trace_context = trace::headers(&span);
         let work = async move {
             let mut reply = guard.authorize(&call).await?;
-            if reply.decision() == Decision::OutcomeUnknown {
+            if reply.decision() == Decision::OutcomeUnknown
+                && !lock(&guard.running).contains(&reply.attempt_id)
+            {
                 let earlier = Attempt::new(&reply, &call.key);
                 if let Some(ending) = find_ending(earlier.clone(), did_it_happen).await {
                     // Whatever comes of the report, the record now has the answer.
@@ -99,7 +107,12 @@ impl Guard {
                 }
             }
             match reply.decision() {
-                Decision::Allow => guard.execute(&reply, &call.key, tool).await,
+                Decision::Allow => {
+                    lock(&guard.running).insert(reply.attempt_id.clone());
+                    let result = guard.execute(&reply, &call.key, tool).await;
+                    lock(&guard.running).remove(&reply.attempt_id);
+                    result
+                }
                 Decision::Replay if reply.problem.is_none() => replay(reply),
                 _ => match reply.problem {
                     Some(problem) => Err(problem.into()),
@@ -240,10 +253,13 @@ impl Guard {
         match self.report(report.clone()).await {
             Ok(Some(problem)) if problem.name() == "invalid-result" => return Err(problem),
             // This attempt did nothing, but one before or after it may have.
-            Ok(Some(problem)) | Err(problem)
-                if outcome == Outcome::NotExecuted
-                    && matches!(problem.name(), "outcome-unknown" | "attempt-conflict") =>
+            Ok(Some(problem))
+                if outcome == Outcome::NotExecuted && problem.name() == "outcome-unknown" =>
             {
+                return Err(problem);
+            }
+            // Retries get what another attempt, or an operator, has stored.
+            Err(problem) if problem.name() == "attempt-conflict" => {
                 return Err(Problem::outcome_unknown());
             }
             Ok(_) => {}

@@ -104,6 +104,14 @@ impl Checker<'_> {
                 "a retry after that time runs the tool again",
             );
         }
+        if config
+            .console
+            .as_ref()
+            .is_some_and(|it| it.auditors.is_empty() && it.operators.is_empty())
+        {
+            let help = "name a group in auditors or in operators";
+            self.report(&["console"], "nobody could open the console", help);
+        }
         if let Some(webhook) = &config.webhook {
             self.url(&["webhook", "url"], &webhook.url);
             if webhook.events.is_empty() {

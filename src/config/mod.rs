@@ -45,6 +45,8 @@ pub struct Config {
     pub log_format: LogFormat,
     pub retention: Duration,
     pub log_retention: Duration,
+    /// The key that signs the log's checkpoints. Without it, the log is not sealed.
+    pub log_seal_key_file: Option<PathBuf>,
     pub approval_ttl: Duration,
     /// Log the summary and arguments that an approver saw.
     pub keep_approved_calls: bool,
@@ -54,6 +56,7 @@ pub struct Config {
     pub webhook: Option<Webhook>,
     pub issuers: BTreeMap<String, IssuerSettings>,
     pub operators: BTreeMap<String, Operator>,
+    pub console: Option<Console>,
     pub mcp: Mcp,
     pub upstreams: BTreeMap<String, UpstreamSettings>,
     /// The folder that paths are relative to.
@@ -154,6 +157,33 @@ pub struct Mcp {
 #[serde(deny_unknown_fields)]
 pub struct Operator {
     pub secret_sha256: SecretHashes,
+    #[serde(default)]
+    pub role: Role,
+}
+
+/// What an operator may do. Each role may do all that those before it may.
+#[derive(Clone, Copy, Default, Deserialize, PartialEq, PartialOrd)]
+#[serde(rename_all = "snake_case")]
+pub enum Role {
+    Metrics,
+    Auditor,
+    #[default]
+    Admin,
+}
+
+impl Role {
+    pub fn name(self) -> &'static str {
+        ["metrics", "auditor", "admin"][self as usize]
+    }
+}
+
+/// The `[console]` table: the groups at the identity provider whose members may use it.
+#[derive(Default, Deserialize)]
+#[serde(deny_unknown_fields, default)]
+pub struct Console {
+    pub auditors: Vec<String>,
+    /// They may also settle, pause and revoke.
+    pub operators: Vec<String>,
 }
 
 impl Default for Config {
@@ -176,6 +206,7 @@ impl Default for Config {
             log_format: LogFormat::Text,
             retention: Duration::days(7),
             log_retention: Duration::days(30),
+            log_seal_key_file: None,
             approval_ttl: Duration::days(1),
             keep_approved_calls: false,
             clock_settle_time: Duration::seconds(60),
@@ -183,6 +214,7 @@ impl Default for Config {
             webhook: None,
             issuers: BTreeMap::new(),
             operators: BTreeMap::new(),
+            console: None,
             mcp: Mcp::default(),
             upstreams: BTreeMap::new(),
             base: PathBuf::new(),
@@ -309,7 +341,7 @@ impl Config {
             url listen tls_certificate_file tls_key_file allow_plaintext policies shadow_policies
             ledger ledger_timeout ledger_connections request_timeout signing_algorithm
             token_groups decision_log log_format retention log_retention approval_ttl
-            keep_approved_calls clock_settle_time);
+            keep_approved_calls clock_settle_time log_seal_key_file);
         apply!(self.limits, ["limits"];
             token_bytes arguments_bytes entities_bytes result_bytes request_bytes json_depth
             json_containers log_entry_bytes unsettled approvals_per_delegation approvals_per_user

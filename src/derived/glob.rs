@@ -167,16 +167,12 @@ fn matchers(pattern: &str, stars: Stars) -> Result<Vec<GlobMatcher>, String> {
 
 #[cfg(test)]
 mod tests {
-    use proptest::{prelude::*, test_runner::RngSeed};
+    use proptest::prelude::*;
 
     use super::*;
 
     proptest! {
-        #![proptest_config(ProptestConfig {
-            rng_seed: RngSeed::Fixed(1),
-            failure_persistence: None,
-            ..ProptestConfig::default()
-        })]
+        #![proptest_config(crate::testing::seeded(256))]
 
         #[test]
         fn whatever_matches_a_glob_holds_its_literal(

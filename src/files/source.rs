@@ -17,8 +17,13 @@ impl Source {
         let shown = path.display().to_string();
         let bytes = std::fs::read(path)
             .map_err(|error| Diagnostic::about_file(&shown, format!("cannot read it: {error}")))?;
-        let (text, _, is_malformed) = encoding_rs::UTF_8.decode(&bytes);
-        let source = Self::new(&shown, &text);
+        Self::decode(&shown, &bytes)
+    }
+
+    /// As [`Self::read`], for bytes that come from elsewhere.
+    pub fn decode(path: &str, bytes: &[u8]) -> Result<Self, Box<Diagnostic>> {
+        let (text, _, is_malformed) = encoding_rs::UTF_8.decode(bytes);
+        let source = Self::new(path, &text);
         if is_malformed {
             let offset = source.text.find(char::REPLACEMENT_CHARACTER).unwrap_or(0);
             let error = source.error(offset..offset + 1, "the file is not UTF-8");

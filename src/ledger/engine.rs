@@ -44,6 +44,9 @@ pub trait Engine: Send + Sync {
     /// The entries after a cursor that match.
     async fn log(&self, filter: LogFilter, page: Page) -> Result<LogPage>;
 
+    /// The last position of the log before which no entry can still appear.
+    async fn log_end(&self) -> Result<i64>;
+
     /// The cursor that lies before the last `count` matching entries.
     async fn log_tail(&self, filter: LogFilter, count: usize) -> Result<i64>;
 

@@ -26,7 +26,7 @@ pub use engine::Settings;
 pub use error::{Error, Result};
 pub use query::{LatestCalls, Listed, LogFilter, LogPage, Page, Retention};
 pub use sqlite::back_up;
-pub use tables::DelegationFilter;
+pub use tables::{DelegationFilter, Order};
 
 use crate::{
     clock::{Clock, new_id},
@@ -162,6 +162,22 @@ impl Ledger {
     /// The log's entries after a cursor that match.
     pub async fn log(&self, filter: LogFilter, page: Page) -> Result<LogPage> {
         self.in_time(self.engine.log(filter, page)).await
+    }
+
+    /// The last position of the log before which no entry can still appear.
+    pub async fn log_end(&self) -> Result<i64> {
+        self.in_time(self.engine.log_end()).await
+    }
+
+    /// The next entries of every kind. It is empty only at the end, however long a gap is.
+    pub async fn next_entries(&self, mut page: Page) -> Result<LogPage> {
+        loop {
+            let found = self.log(LogFilter::everything(), page).await?;
+            if !found.entries.is_empty() || !found.more {
+                return Ok(found);
+            }
+            page.after = found.cursor;
+        }
     }
 
     /// The cursor that lies before the last `count` matching entries.

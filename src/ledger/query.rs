@@ -1,7 +1,7 @@
 //! What listings ask for and return.
 
 use super::{Error, Result};
-use crate::model::{AuditEntry, Duration, Time};
+use crate::model::{AuditEntry, Duration, Event, Time};
 
 /// How much of the log one search looks through.
 pub const LOG_STRETCH: i64 = 200_000;
@@ -42,9 +42,24 @@ pub struct LogFilter {
     pub result: String,
     pub trace_id: String,
     pub since: Time,
+    /// Only what is before this.
+    pub until: Option<Time>,
+    /// Texts that an entry's JSON must hold.
+    pub containing: Vec<String>,
+    /// Whether entries of [`Event::LATER_NAMES`] match too, when `event` names none.
+    pub has_all_events: bool,
 }
 
 impl LogFilter {
+    pub fn everything() -> Self {
+        Self { has_all_events: true, ..Self::default() }
+    }
+
+    /// The events that do not match, whatever else an entry holds.
+    pub(super) fn hidden_events(&self) -> &'static [&'static str] {
+        if self.has_all_events || !self.event.is_empty() { &[] } else { &Event::LATER_NAMES }
+    }
+
     /// Each member of an entry that can be asked for, with the value that it must have.
     pub(super) fn facets(&self) -> [(&'static str, &str); 7] {
         [
@@ -68,7 +83,7 @@ impl LogFilter {
 /// Entries of the log, as JSON. A search looks at a bounded stretch, so a page may be empty
 /// before the end.
 pub struct LogPage {
-    pub entries: Vec<String>,
+    pub entries: Vec<Listed<String>>,
     pub cursor: i64,
     pub more: bool,
 }
@@ -88,7 +103,7 @@ impl LogPage {
         for row in found {
             let (position, entry) = row?;
             bytes += entry.len();
-            entries.push(entry);
+            entries.push(Listed { position, item: entry });
             if entries.len() >= size || bytes >= MAX_PAGE_BYTES {
                 cursor = position;
                 break;
@@ -124,4 +139,6 @@ pub struct Retention {
     /// For settled records, ended attempts, ended approvals and ended delegations.
     pub records: Duration,
     pub log: Duration,
+    /// The sealer then removes the log's entries, in whole ranges, and the sweep does not.
+    pub is_log_sealed: bool,
 }

@@ -105,6 +105,16 @@ pub struct Backend {
     pub entity_types: BTreeSet<String>,
     /// The scopes that its tools use.
     pub scopes: BTreeSet<String>,
+    pub mode: Mode,
+}
+
+/// Whether a backend's schemas and policies, and budgets and approvals, stop its calls.
+#[derive(Clone, Copy, Default, PartialEq, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Mode {
+    #[default]
+    Enforce,
+    Observe,
 }
 
 /// The SHA-256 of each secret that is accepted. Secrets are random, so a slow hash would add

@@ -20,14 +20,29 @@ pub enum Event {
     Key,
     Shadow,
     Pause,
+    Bundle,
+    /// Of a kind that a later version wrote. Readers skip it.
+    #[serde(other)]
+    Unknown,
 }
 
 impl Event {
-    pub const NAMES: [&str; 8] =
-        ["exchange", "decision", "completion", "approval", "revocation", "key", "shadow", "pause"];
+    pub const NAMES: [&str; 9] = [
+        "exchange",
+        "decision",
+        "completion",
+        "approval",
+        "revocation",
+        "key",
+        "shadow",
+        "pause",
+        "bundle",
+    ];
+    /// The first release's readers stop at these, so they are sent only to those who ask.
+    pub const LATER_NAMES: [&str; 2] = ["pause", "bundle"];
 
     pub fn name(self) -> &'static str {
-        Self::NAMES[self as usize]
+        Self::NAMES.get(self as usize).unwrap_or(&"unknown")
     }
 }
 
@@ -42,6 +57,10 @@ macro_rules! entry {
             pub event: Event,
             $($(#[$doc])* #[serde(default, skip_serializing_if = "is_default")] pub $field: $type,)*
         }
+
+        impl AuditEntry {
+            pub const FIELDS: &[&str] = &["id", "time", "event", $(stringify!($field)),*];
+        }
     };
 }
 
@@ -49,6 +68,8 @@ entry! {
     /// What came of it, in one word: a decision, an outcome, a verdict.
     result: String,
     problem: String,
+    /// The problem that would have stopped the call, had its backend not only observed.
+    observed: String,
     /// Why an exchange was refused.
     reason: String,
     /// The exact reason, for operators.
@@ -93,6 +114,8 @@ entry! {
     verdict: String,
     policies: Vec<String>,
     bundle: String,
+    /// Whether the bundle that was loaded or refused is the shadow.
+    shadow: bool,
     attempt_id: String,
     approval_id: String,
     /// The decision that this entry follows from.

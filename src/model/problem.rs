@@ -203,6 +203,19 @@ pub enum OAuthError {
 }
 
 impl OAuthError {
+    pub const ALL: [Self; 10] = [
+        Self::InvalidRequest,
+        Self::InvalidClient,
+        Self::InvalidGrant,
+        Self::InvalidScope,
+        Self::InvalidTarget,
+        Self::InvalidAuthorizationDetails,
+        Self::UnsupportedGrantType,
+        Self::UnsupportedResponseType,
+        Self::InvalidClientMetadata,
+        Self::InvalidRedirectUri,
+    ];
+
     pub fn code(self) -> &'static str {
         match self {
             Self::InvalidRequest => "invalid_request",

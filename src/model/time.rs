@@ -5,7 +5,9 @@ use std::{fmt, ops, str::FromStr};
 use serde::{Deserialize, Deserializer, Serialize, Serializer, de};
 
 /// An instant, in milliseconds since the Unix epoch.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[derive(
+    Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize,
+)]
 pub struct Time(pub i64);
 
 /// A length of time, in milliseconds.
@@ -17,6 +19,30 @@ impl Time {
 
     pub fn from_seconds(seconds: i64) -> Self {
         Self(seconds.saturating_mul(1000))
+    }
+
+    /// Reads the start of a stretch of time as people type it: a time, a date in UTC, or how long
+    /// before `now`.
+    pub fn parse_start(text: &str, now: Self) -> Result<Self, String> {
+        let text = text.trim();
+        if let Ok(ago) = text.parse::<Duration>() {
+            return Ok(now - ago);
+        }
+        let advice = |why| format!("{why}, a date such as 2026-03-01, or a duration such as 2h");
+        Self::of_date(text).map_or_else(|| text.parse().map_err(advice), Ok)
+    }
+
+    /// As [`Self::parse_start`], but a date stands for its end, so that the same one twice is that
+    /// day.
+    pub fn parse_end(text: &str, now: Self) -> Result<Self, String> {
+        match Self::of_date(text.trim()) {
+            Some(midnight) => Ok(midnight + Duration::days(1)),
+            None => Self::parse_start(text, now),
+        }
+    }
+
+    fn of_date(text: &str) -> Option<Self> {
+        format!("{text}T00:00:00Z").parse().ok()
     }
 
     pub fn seconds(self) -> i64 {

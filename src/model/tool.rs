@@ -5,10 +5,13 @@ use std::collections::BTreeSet;
 use serde::{Deserialize, Serialize};
 
 use super::{Duration, Labels, text};
-use crate::json::{Json, Schema, Selection, Selector};
+use crate::json::{Formats, Json, Schema, Selection, Selector};
 
 /// The most people that one call can be made to need.
 pub const MAX_APPROVERS: usize = 20;
+pub const DEFAULT_LEASE: Duration = Duration::seconds(60);
+/// The scope of a tool that the bundle lacks. No declared tool can have it.
+pub const NO_SCOPE: &str = "";
 /// For one place in a summary.
 const MAX_VALUE_CHARS: usize = 200;
 
@@ -102,6 +105,35 @@ pub struct Destinations {
 }
 
 impl Tool {
+    /// What stands for a tool that the bundle lacks, at a backend that only observes: a write that
+    /// takes any arguments, and logs none of them.
+    pub fn undeclared(id: ToolId<'_>) -> Option<Self> {
+        Some(Self {
+            id: id.joined(),
+            backend: id.backend.to_owned(),
+            name: id.name.to_owned(),
+            description: String::new(),
+            title: None,
+            annotations: None,
+            upstream_sha256: None,
+            scope: NO_SCOPE.to_owned(),
+            risk: Risk::Write,
+            always_needs_approval: false,
+            approvers: 1,
+            standing_approval: None,
+            repeatable: false,
+            repeat_window: None,
+            lease: DEFAULT_LEASE,
+            labels: Labels::default(),
+            destinations: None,
+            resource: None,
+            summary: Summary::plain(id.name),
+            logged_arguments: Some(Selection::default()),
+            input: Schema::compile(true.into(), Formats::Unchecked).ok()?,
+            output: None,
+        })
+    }
+
     /// Reads a selector that is to find only what a call itself gives, and no default.
     pub fn selector(&self, text: &str) -> Selector {
         Selector::parse(text, self.input.has_property(text))

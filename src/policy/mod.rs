@@ -119,6 +119,8 @@ pub struct Policy {
     pub file: String,
     pub line: usize,
     span: Range<usize>,
+    /// As its author wrote it.
+    pub text: String,
     is_permit: bool,
     /// What is left to evaluate once its action and principal are known to match: `None` for a
     /// plain grant.

@@ -66,6 +66,7 @@ pub fn parse_policies(
                 approvers,
                 file: file.to_owned(),
                 line,
+                text: text.get(span.clone()).unwrap_or_default().to_owned(),
                 span,
                 is_permit: cedar.effect() == ast::Effect::Permit,
                 condition: remaining_condition(&cedar),

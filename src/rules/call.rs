@@ -16,7 +16,7 @@ use super::{
     limits, revocation,
     task::TaskCall,
 };
-use crate::model::{Duration, Labels, Problem, ProblemType, Time, text::quote};
+use crate::model::{Duration, Labels, NO_SCOPE, Problem, ProblemType, Time, text::quote};
 
 impl JudgedCall {
     /// Decides without the ledger. Gives the call back if it reads or would change anything stored.
@@ -35,11 +35,14 @@ impl JudgedCall {
     }
 
     fn conclude(self, effects: Effects, exposure_before: Labels, now: Time) -> DecidedCall {
+        let is_allowed = matches!(effects.decision, Decision::Allow(_));
+        let observation = self.observation.filter(|_| is_allowed);
         DecidedCall {
             decision: effects.decision,
             time: now,
             grounds: self.grounds,
             references: effects.references,
+            observed: observation.and_then(|it| it.problem(effects.over_budget)),
             exposure_before,
             exposure_after: effects.exposure,
         }
@@ -126,6 +129,8 @@ struct Effects {
     references: References,
     /// The delegation's exposure after the call.
     exposure: Labels,
+    /// What a budget would have said, had the backend not only observed.
+    over_budget: Option<ProblemType>,
 }
 
 impl Effects {
@@ -154,6 +159,7 @@ struct Steps<'a> {
     rows: Rows,
     now: Time,
     references: References,
+    over_budget: Option<ProblemType>,
     changes: &'a mut Vec<Change>,
 }
 
@@ -170,7 +176,8 @@ impl<'a> Steps<'a> {
         let recorded_tool = record.as_ref().map(|record| record.tool.clone());
         let mut labels = call.verdict.as_ref().map(|it| it.tool.labels).unwrap_or_default();
         let references = References::default();
-        let mut steps = Self { call, delegation, rows, now, references, changes };
+        let mut steps =
+            Self { call, delegation, rows, now, references, over_budget: None, changes };
 
         let checked = match record.zip(call.idempotency.as_ref()) {
             None => steps.begin(),
@@ -188,7 +195,7 @@ impl<'a> Steps<'a> {
             _ => Decision::Deny(problem),
         });
         let exposure = steps.expose(&decision, labels, permitted_tool.or(recorded_tool.as_deref()));
-        Effects { decision, references: steps.references, exposure }
+        Effects { decision, references: steps.references, exposure, over_budget: steps.over_budget }
     }
 
     /// Decides a call that has no record.
@@ -202,7 +209,13 @@ impl<'a> Steps<'a> {
             return Err(attempt_id_taken());
         }
         let charges = permitted.charges.as_ref().map_err(Problem::clone)?;
-        charges.check(&self.rows.meters, self.now)?;
+        let spending = charges.check(&self.rows.meters, self.now);
+        if call.observation.is_some() {
+            charges.check_limits(&self.rows.meters, self.now)?;
+            self.over_budget = spending.err().map(|problem| problem.kind);
+        } else {
+            spending?;
+        }
         call.histories.check_room(&self.rows.histories, &call.claims, self.now)?;
         if let Some(idempotency) = &call.idempotency
             && self.rows.unknown_outcomes >= idempotency.max_unknown_outcomes
@@ -258,8 +271,11 @@ impl<'a> Steps<'a> {
         if record.agent != call.claims.agent() {
             // Another agent is told of the call only if it could have made it.
             let permitted = call.verdict.as_ref().map_err(Problem::clone)?;
+            if let Some(denial) = call.observation.as_ref().and_then(|it| it.denial.as_ref()) {
+                return Err(denial.clone());
+            }
             permitted.charges.as_ref().map_err(Problem::clone)?;
-        } else if !call.claims.scopes.contains(&record.scope) {
+        } else if record.scope != NO_SCOPE && !call.claims.scopes.contains(&record.scope) {
             return Err(lacks_scope_of(&record));
         } else if record.fingerprint == idempotency.fingerprint {
             limits::check_listed(&call.claims.limits, &record.tool)?;

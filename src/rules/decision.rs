@@ -7,7 +7,7 @@ use crate::{
     derived::Derived,
     history::LoggedHistory,
     json::Json,
-    model::{AuditEntry, Event, Labels, Problem, Time, TokenClaims},
+    model::{AuditEntry, Event, Labels, Problem, ProblemType, Time, TokenClaims},
 };
 
 /// What a backend is told about a tool call.
@@ -80,6 +80,8 @@ pub struct DecidedCall {
     pub time: Time,
     pub grounds: Grounds,
     pub references: References,
+    /// What would have stopped it, if it is allowed only because its backend observes.
+    pub observed: Option<ProblemType>,
     pub exposure_before: Labels,
     pub exposure_after: Labels,
 }
@@ -124,6 +126,7 @@ impl DecidedCall {
             time,
             grounds,
             references: References::default(),
+            observed: None,
             exposure_before: exposure,
             exposure_after: exposure,
         }
@@ -169,6 +172,7 @@ impl CallDescription {
             attempt_id: attempt_id.clone().unwrap_or_default(),
             approval_id: approval_id.clone().unwrap_or_default(),
             standing: *is_standing,
+            observed: decided.observed.map_or("", ProblemType::name).to_owned(),
             decision_id: earlier_decision_id.clone().unwrap_or_default(),
             ..self.into_undecided_entry(decided.exposure_before, decided.time)
         };

@@ -8,6 +8,7 @@ use super::{
     decision::Grounds,
     histories::CallHistories,
     idempotency::{AttemptKey, IdempotencyRecord, RecordKey},
+    observation::Observation,
     spending::Charges,
 };
 use crate::{
@@ -34,6 +35,8 @@ pub struct JudgedCall {
     /// If the bundle's answer waits for the histories. Until then, `verdict` is what it would be
     /// if that allowed the call.
     pub pending: Option<Box<PendingAnswer>>,
+    /// Set if its backend only observes. `verdict` then has only what is enforced all the same.
+    pub observation: Option<Box<Observation>>,
 }
 
 /// The bundle's answer to a call, once its histories are known. It is asked within the transaction,
@@ -120,6 +123,10 @@ impl JudgedCall {
         };
         let Answer { reasons, grounds } = ask(&seen);
         self.grounds = grounds;
+        let reasons = match &mut self.observation {
+            Some(observation) => observation.note(reasons).map(|()| Vec::new()),
+            None => reasons,
+        };
         match (reasons, &mut self.verdict, approval) {
             (Err(denial), verdict, _) => *verdict = Err(denial),
             (Ok(reasons), Ok(permitted), Some(mut request)) if !reasons.is_empty() => {

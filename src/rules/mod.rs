@@ -3,10 +3,12 @@
 //! A [`Rule`] names its [`Lock`]s and [`Read`]s. The ledger takes the locks, loads the [`Rows`],
 //! calls the rule and applies its [`Change`]s, all in one transaction.
 
+pub mod activity;
 pub mod approval;
 pub mod approval_request;
 pub mod attempt;
 pub mod call;
+pub mod checkpoint;
 pub mod decision;
 pub mod delegation;
 pub mod exposure;
@@ -18,6 +20,7 @@ pub mod keyless;
 pub mod keys;
 pub mod limits;
 pub mod login;
+pub mod observation;
 pub mod one_time;
 pub mod outbox;
 pub mod pause;
@@ -36,8 +39,10 @@ use crate::{
     history::HistoryRow,
     model::{AuditEntry, AuditLine, Labels, Session, Time},
 };
+use activity::Segment;
 use approval::{Approval, ApprovalState, Binding};
 use attempt::{Attempt, AttemptEnd};
+use checkpoint::{NewCheckpoint, StoredCheckpoint};
 use delegation::{Delegation, KeptGroups, OfflineGrant};
 use exposure::ExposingCall;
 use idempotency::{AttemptKey, IdempotencyRecord, RecordKey};
@@ -152,6 +157,10 @@ pub enum Read {
     Login(String),
     /// `login_task`, by its key.
     LoginTask(String),
+    /// `last_checkpoint`.
+    LastCheckpoint,
+    /// `last_segment`.
+    LastSegment,
 }
 
 /// What some [`Read`]s found. A field that none of them asked for is empty.
@@ -184,6 +193,9 @@ pub struct Rows {
     pub is_code_spent: bool,
     pub login: Option<Box<Login>>,
     pub login_task: Option<LoginTask>,
+    pub last_checkpoint: Option<StoredCheckpoint>,
+    /// The number of the last part of the log that the console's index has.
+    pub last_segment: i64,
 }
 
 impl Rows {
@@ -274,6 +286,12 @@ pub enum Change {
     ExtendDelegation(Delegation),
     PutLogin(Box<Login>),
     PutLoginTask(LoginTask),
+    AddCheckpoint(Box<NewCheckpoint>),
+    /// Removes this checkpoint and all before it, with their entries.
+    RemoveRanges(StoredCheckpoint),
+    /// By their positions in the log.
+    DeleteEntries(Vec<i64>),
+    AddSegment(Box<Segment>),
 }
 
 impl Change {

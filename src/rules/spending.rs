@@ -68,7 +68,8 @@ impl Charges {
         self.0.push(charge);
     }
 
-    /// Adds what the call counts toward one of `agent`'s budgets.
+    /// Adds what the call counts toward one of `agent`'s budgets. The error is of a call that breaks
+    /// the budget whatever has been spent. Its charges are added too, for a backend that observes.
     pub fn add_budget(
         &mut self,
         user: &str,
@@ -78,8 +79,15 @@ impl Charges {
         arguments: &Json,
     ) -> Result<(), Problem> {
         let Some(pattern) = budget.pattern_for(tool) else { return Ok(()) };
+        let mut fits = Ok(());
         for (argument, max) in maxima(budget) {
-            let amount = amount(tool, arguments, argument)?;
+            let amount = match amount(tool, arguments, argument) {
+                Ok(amount) => amount,
+                Err(problem) => {
+                    fits = fits.and(Err(problem));
+                    continue;
+                }
+            };
             if amount > max {
                 let detail = format!(
                     "{} is above this agent's whole budget of {} per {}; ask the user what to do.",
@@ -87,7 +95,7 @@ impl Charges {
                     plain(&max),
                     budget.window
                 );
-                return Err(ProblemType::LimitExceeded.because(detail));
+                fits = fits.and(Err(ProblemType::LimitExceeded.because(detail)));
             }
             let meter = |pattern: &String| budget_meter(user, agent, budget, argument, pattern);
             let other_patterns = budget.tools.iter().filter(|other| *other != pattern);
@@ -100,7 +108,7 @@ impl Charges {
                 window: Some(budget.window),
             });
         }
-        Ok(())
+        fits
     }
 
     /// The keys of the meters that must be read.
@@ -117,6 +125,12 @@ impl Charges {
         refusals
             .min_by_key(|problem| (problem.kind.is_retryable(), -problem.retry_after.0))
             .map_or(Ok(()), Err)
+    }
+
+    /// As [`Self::check`], for the delegation's own limits alone.
+    pub fn check_limits(&self, meters: &HashMap<String, Meter>, now: Time) -> Result<(), Problem> {
+        let mut limits = self.0.iter().filter(|charge| charge.window.is_none());
+        limits.try_for_each(|charge| charge.check(meters, now))
     }
 
     /// Puts the charges on their meters.

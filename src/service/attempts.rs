@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use super::{
     Paged,
-    callers::{Caller, Operator},
+    callers::{Auditor, Caller, Operator},
     result_check::{check_result, weight_of},
     shared::{HeavyWork, Parties, Share, Shared, Shares},
 };
@@ -115,7 +115,7 @@ impl Attempts {
     /// Lists the calls whose outcome is unknown. An empty `backend` or `user` matches any.
     pub async fn unknown_outcomes(
         &self,
-        _operator: &Caller<Operator>,
+        _auditor: &Caller<Auditor>,
         backend: &str,
         user: &str,
         page: Page,

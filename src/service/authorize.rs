@@ -235,6 +235,9 @@ impl Authorizer {
                 }
             };
 
+            if let Some(problem) = decided.observed {
+                self.metrics.observed(&received.backend.name, problem.name());
+            }
             if let Some((shadow, description)) = for_shadow {
                 shadow
                     .offer(LiveCall { received, claims: &claims, exposure, description }, &decided);
@@ -322,7 +325,9 @@ impl Authorizer {
 
     /// Whether a decision that was made in memory goes to the log.
     fn is_logged(&self, decided: &DecidedCall) -> bool {
-        self.decision_log == DecisionLog::All || !matches!(decided.decision, Decision::Allow(_))
+        self.decision_log == DecisionLog::All
+            || !matches!(decided.decision, Decision::Allow(_))
+            || decided.observed.is_some()
     }
 
     /// Decides the call if that is still to do, makes its changes, and logs it.

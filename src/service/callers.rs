@@ -13,13 +13,13 @@ use super::{
 use crate::{
     bundle::Bundle,
     clock::{Clock, new_id},
-    config::Config,
+    config::{Config, Role},
     identity::{ExternalToken, Issuers, Presenter, SignIn, TokenError, TokenErrorKind},
     ledger::Ledger,
     model::{
         Agent, AuditEntry, Backend, Event, OAuthError, Problem, ProblemType, SecretHashes, Session,
         Time, TokenClaims, User,
-        text::{quote, quote_all},
+        text::{composed, quote, quote_all},
     },
     rules::{Read, revocation::Target},
     telemetry::Trace,
@@ -51,8 +51,8 @@ pub enum Credentials {
     Session(String),
 }
 
-/// Proof that a peer is this [`Backend`], [`Agent`], [`Operator`], [`Person`], [`Session`] or
-/// [`McpClient`]. Only the [`Authenticator`] can make one.
+/// Proof that a peer is this [`Backend`], [`Agent`], [`Operator`], [`Auditor`], [`Monitor`],
+/// [`Person`], [`Session`] or [`McpClient`]. Only the [`Authenticator`] can make one.
 pub struct Caller<Identity> {
     identity: Arc<Identity>,
     /// The bundle that was active then. The whole request uses it, so it never mixes two.
@@ -60,11 +60,16 @@ pub struct Caller<Identity> {
     trace: Trace,
 }
 
-/// Someone who runs the service.
+/// Someone who runs the service, and may change what it holds.
 pub struct Operator {
     pub name: String,
-    secrets: SecretHashes,
 }
+
+/// Someone who may read the log, the listings and the status.
+pub struct Auditor;
+
+/// Someone who may read the metrics.
+pub struct Monitor;
 
 /// Someone who can decide approvals, by a token or a session.
 pub struct Person {
@@ -163,8 +168,12 @@ impl Caller<Session> {
     pub fn as_person(&self) -> Caller<Person> {
         let person =
             Person { user: self.user.clone(), name: self.name.clone(), signed_in: self.signed_in };
+        self.in_role(person)
+    }
+
+    fn in_role<Identity>(&self, identity: Identity) -> Caller<Identity> {
         Caller {
-            identity: Arc::new(person),
+            identity: Arc::new(identity),
             bundle: Arc::clone(&self.bundle),
             trace: self.trace.clone(),
         }
@@ -194,7 +203,6 @@ pub struct Authenticator {
     config: Arc<Config>,
     clock: Arc<dyn Clock>,
     bundle: Arc<ActiveBundle>,
-    operators: BTreeMap<String, Arc<Operator>>,
     verifier: Arc<TokenVerifier>,
     issuers: Arc<Issuers>,
     ledger: Ledger,
@@ -202,16 +210,10 @@ pub struct Authenticator {
 
 impl Authenticator {
     pub(super) fn new(shared: &Shared) -> Self {
-        let mut operators = BTreeMap::new();
-        for (name, settings) in &shared.config.operators {
-            let operator = Operator { name: name.clone(), secrets: settings.secret_sha256.clone() };
-            operators.insert(name.clone(), Arc::new(operator));
-        }
         Self {
             config: Arc::clone(&shared.config),
             clock: Arc::clone(&shared.clock),
             bundle: Arc::clone(&shared.bundle),
-            operators,
             verifier: Arc::clone(&shared.verifier),
             issuers: Arc::clone(&shared.issuers),
             ledger: shared.ledger.clone(),
@@ -223,11 +225,48 @@ impl Authenticator {
         self.find_backend(peer).map_err(|cause| unauthenticated("a backend", &cause))
     }
 
-    /// An operator, by their secret.
+    /// An operator whose role is `admin`, by their secret.
     pub fn operator(&self, peer: &Peer) -> Result<Caller<Operator>, Problem> {
-        let operator = by_secret(&peer.credentials, &self.operators, |operator| &operator.secrets)
-            .map_err(|cause| unauthenticated("an operator", &cause))?;
-        Ok(Caller::new(operator, self.bundle.get(), peer))
+        let name = self.operator_with(Role::Admin, peer)?;
+        Ok(Caller::new(Operator { name }, self.bundle.get(), peer))
+    }
+
+    pub fn auditor(&self, peer: &Peer) -> Result<Caller<Auditor>, Problem> {
+        self.operator_with(Role::Auditor, peer)?;
+        Ok(Caller::new(Auditor, self.bundle.get(), peer))
+    }
+
+    pub fn monitor(&self, peer: &Peer) -> Result<Caller<Monitor>, Problem> {
+        self.operator_with(Role::Metrics, peer)?;
+        Ok(Caller::new(Monitor, self.bundle.get(), peer))
+    }
+
+    /// Someone who has signed in, and whose groups let them read the console.
+    pub fn console_auditor(&self, session: &Caller<Session>) -> Result<Caller<Auditor>, Problem> {
+        let console = self.config.console.iter();
+        require_group(session, console.flat_map(|it| it.auditors.iter().chain(&it.operators)))?;
+        Ok(session.in_role(Auditor))
+    }
+
+    /// Someone who has signed in, and whose groups let them act in the console.
+    pub fn console_operator(&self, session: &Caller<Session>) -> Result<Caller<Operator>, Problem> {
+        require_group(session, self.config.console.iter().flat_map(|it| &it.operators))?;
+        Ok(session.in_role(Operator { name: session.user.id.clone() }))
+    }
+
+    /// The name of an operator whose role may do all that `needed` may.
+    fn operator_with(&self, needed: Role, peer: &Peer) -> Result<String, Problem> {
+        let found = by_secret(&peer.credentials, &self.config.operators, |it| &it.secret_sha256);
+        let (name, operator) = found.map_err(|cause| unauthenticated("an operator", &cause))?;
+        if operator.role < needed {
+            let detail = format!(
+                "This needs the role {}, and this operator has the role {}.",
+                quote(needed.name()),
+                quote(operator.role.name())
+            );
+            return Err(ProblemType::Forbidden.because(detail));
+        }
+        Ok(name.clone())
     }
 
     /// An agent, by its secret or its workload identity.
@@ -354,8 +393,8 @@ impl Authenticator {
     /// The error is the cause, for the server's log.
     fn find_backend(&self, peer: &Peer) -> Result<Caller<Backend>, String> {
         let bundle = self.bundle.get();
-        let backend = by_secret(&peer.credentials, bundle.backends(), |backend| &backend.secrets)?;
-        Ok(Caller::new(backend, bundle, peer))
+        let (_, backend) = by_secret(&peer.credentials, bundle.backends(), |it| &it.secrets)?;
+        Ok(Caller::new(Arc::clone(backend), bundle, peer))
     }
 
     fn person_with(
@@ -378,6 +417,7 @@ impl Authenticator {
         match &peer.credentials {
             Credentials::Bearer(token) => self.agent_by_token(bundle, token, token_use).await,
             credentials => by_secret(credentials, &bundle.agents, |agent| &agent.secrets)
+                .map(|(_, agent)| Arc::clone(agent))
                 .map_err(|cause| unauthenticated("an agent", &cause)),
         }
     }
@@ -395,27 +435,39 @@ impl Authenticator {
 }
 
 /// The one of the `registered` whose name and secret these are. The error is for the server's log.
-fn by_secret<T>(
+fn by_secret<'a, T>(
     credentials: &Credentials,
-    registered: &BTreeMap<String, Arc<T>>,
+    registered: &'a BTreeMap<String, T>,
     secrets_of: fn(&T) -> &SecretHashes,
-) -> Result<Arc<T>, String> {
+) -> Result<(&'a String, &'a T), String> {
     let (name, readings) = match credentials {
         Credentials::Secret { name, secret } => (name, std::slice::from_ref(secret)),
         Credentials::Readings { name, secrets } => (name, secrets.as_slice()),
         _ => return Err("it sent no `authorization: Basic`".into()),
     };
-    let Some(found) = registered.get(name) else {
+    let Some((name, found)) = registered.get_key_value(name) else {
         // A name and a secret are easily swapped.
         let may_be_secret = name.starts_with("pps_") || name.len() > 32;
         let name = if may_be_secret { "its name".to_owned() } else { quote(name) };
         return Err(format!("{name} is not registered"));
     };
     match secrets_of(found) {
-        hashes if readings.iter().any(|secret| hashes.accept(secret)) => Ok(Arc::clone(found)),
+        hashes if readings.iter().any(|secret| hashes.accept(secret)) => Ok((name, found)),
         hashes if hashes.is_empty() => Err(format!("{} has no secret_sha256", quote(name))),
         _ => Err(format!("the secret matches no secret_sha256 of {}", quote(name))),
     }
+}
+
+fn require_group<'a>(
+    session: &Session,
+    mut groups: impl Iterator<Item = &'a String>,
+) -> Result<(), Problem> {
+    if groups.any(|group| session.user.group_spellings().any(|it| it == composed(group))) {
+        return Ok(());
+    }
+    let detail =
+        "You are in none of the groups that the server's [console] settings name for this.";
+    Err(ProblemType::Forbidden.because(detail))
 }
 
 fn unauthenticated(role: &str, cause: &str) -> Problem {

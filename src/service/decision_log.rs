@@ -1,7 +1,7 @@
 //! Reading the decision log.
 
 use super::{
-    callers::{Caller, Operator},
+    callers::{Auditor, Caller},
     shared::{AuditQueue, LongPoll, Shared, Shutdown},
 };
 use crate::{
@@ -37,7 +37,7 @@ impl DecisionLogReader {
 
     pub async fn read(
         &self,
-        _operator: &Caller<Operator>,
+        _auditor: &Caller<Auditor>,
         query: LogQuery,
     ) -> Result<LogPage, Problem> {
         let LogQuery { filter, mut page, last, wait } = query;

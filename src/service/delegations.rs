@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use super::{
     Paged,
-    callers::{Caller, Operator},
+    callers::{Auditor, Caller},
     shared::Shared,
 };
 use crate::{
@@ -76,7 +76,7 @@ impl Delegations {
 
     pub async fn list(
         &self,
-        _operator: &Caller<Operator>,
+        _auditor: &Caller<Auditor>,
         query: DelegationQuery,
     ) -> Result<Paged<ListedDelegation>, Problem> {
         let DelegationQuery { user, agent, include_ended, page } = query;

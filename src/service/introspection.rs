@@ -13,7 +13,7 @@ use crate::{
     bundle::Bundle,
     clock::Clock,
     identity::{TokenErrorKind, Tokens},
-    model::{Agent, Problem, ProblemType, TokenClaims, Tool, limits::Layer},
+    model::{Agent, Mode, Problem, ProblemType, TokenClaims, Tool, limits::Layer},
 };
 
 /// Answers questions about perpro's own tokens.
@@ -108,9 +108,12 @@ pub(super) fn usable_tools(
 }
 
 pub(super) fn is_usable(bundle: &Bundle, claims: &TokenClaims, agent: &Agent, tool: &Tool) -> bool {
+    let is_observed =
+        bundle.backends().get(&tool.backend).is_some_and(|it| it.mode == Mode::Observe);
     claims.scopes.contains(&tool.scope)
         && claims.limits.iter().all(|layer| allows_some_call(layer, tool))
-        && bundle.could_allow(Some(&claims.user), agent, tool)
+        && agent.reaches(tool)
+        && (is_observed || bundle.could_allow(Some(&claims.user), agent, tool))
 }
 
 fn may_see(holder: &TokenHolder, claims: &TokenClaims) -> bool {

@@ -3,7 +3,7 @@
 use std::{sync::Arc, time::Duration};
 
 use super::{
-    callers::{Caller, Operator, server_entry},
+    callers::{Auditor, Caller, Operator, server_entry},
     shared::{ActiveBundle, RevocationCache, Shared, SyncError},
 };
 use crate::{
@@ -80,7 +80,7 @@ impl Keys {
         self.cache.keys().jwks()
     }
 
-    pub async fn list(&self, _operator: &Caller<Operator>) -> Result<Vec<StoredKey>, Problem> {
+    pub async fn list(&self, _auditor: &Caller<Auditor>) -> Result<Vec<StoredKey>, Problem> {
         Ok(self.ledger.read([Read::Keys]).await?.keys)
     }
 

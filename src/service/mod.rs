@@ -8,6 +8,7 @@ mod attempts;
 mod authorize;
 mod callers;
 mod consent;
+pub mod console;
 mod decision_log;
 mod delegations;
 mod exchange;
@@ -16,6 +17,9 @@ mod explained_call;
 mod gateway;
 mod introspection;
 mod keys;
+mod log_export;
+mod log_indexer;
+mod log_sealer;
 mod login_secret;
 mod logins;
 mod mcp_clients;
@@ -43,7 +47,9 @@ pub use approvals::{Approvals, Choice, MAX_COMMENT_CHARS};
 pub use attempts::Receipt;
 pub use attempts::{Attempts, Report};
 pub use authorize::{Authorized, Authorizer};
-pub use callers::{ApprovalReader, Authenticator, Caller, Credentials, McpClient, Peer, Person};
+pub use callers::{
+    ApprovalReader, Auditor, Authenticator, Caller, Credentials, McpClient, Operator, Peer, Person,
+};
 pub use consent::{Consents, LoginRequest, LoginTerms, Proposal};
 pub use decision_log::{DecisionLogReader, LogQuery};
 pub use delegations::{DelegationQuery, DelegationStatus, Delegations, ListedDelegation};
@@ -53,6 +59,9 @@ pub use explained_call::{ExplainedCall, Outsider};
 pub use gateway::{Answer, Delivery, Gateway, GatewayCall, PendingAnswer};
 pub use introspection::Introspection;
 pub use keys::Keys;
+pub use log_export::{ExportQuery, LogExporter};
+pub use log_indexer::LogIndexer;
+pub use log_sealer::LogSealer;
 pub use login_secret::LoginSecret;
 pub use logins::{CodeProof, LoginGrant, Logins, unknown_secret};
 pub use obstacles::Obstacle;
@@ -97,6 +106,8 @@ pub struct Service {
     pub delegations: Delegations,
     pub keys: Keys,
     pub decision_log: DecisionLogReader,
+    pub log_exporter: LogExporter,
+    pub console: console::Console,
     pub status: Status,
 }
 
@@ -126,6 +137,8 @@ impl Service {
             delegations: Delegations::new(shared),
             keys: Keys::new(shared),
             decision_log: DecisionLogReader::new(shared),
+            log_exporter: LogExporter::new(shared),
+            console: console::Console::new(shared),
         }
     }
 }

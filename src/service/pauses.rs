@@ -3,7 +3,7 @@
 use std::{collections::BTreeSet, sync::Arc};
 
 use super::{
-    callers::{Caller, Operator},
+    callers::{Auditor, Caller, Operator},
     shared::{RevocationCache, Shared},
 };
 use crate::{
@@ -73,7 +73,7 @@ impl Pauses {
     }
 
     /// The pauses that hold, oldest first.
-    pub async fn list(&self, _operator: &Caller<Operator>) -> Result<Vec<Pause>, Problem> {
+    pub async fn list(&self, _auditor: &Caller<Auditor>) -> Result<Vec<Pause>, Problem> {
         let now = self.clock.now();
         let mut pauses = self.ledger.read([Read::Pauses]).await?.pauses;
         pauses.retain(|pause| pause.holds(now));

@@ -3,12 +3,14 @@
 use std::{collections::BTreeSet, sync::Arc};
 
 use super::{
-    callers::{Caller, Operator},
+    callers::{Auditor, Caller, Monitor},
     gateway::changed_tools,
     shared::{ActiveBundle, BundleStatus, Readiness, Shared},
 };
 use crate::{
+    bundle::Bundle,
     clock::{Clock, ClockReport},
+    model::Mode,
     telemetry::Metrics,
     upstream::Upstreams,
 };
@@ -57,24 +59,27 @@ impl Status {
         backends.flat_map(|backend| &backend.scopes).cloned().collect()
     }
 
-    pub fn live_bundle(&self, _operator: &Caller<Operator>) -> BundleStatus {
+    pub fn live_bundle(&self, _auditor: &Caller<Auditor>) -> BundleStatus {
         self.live.status()
     }
 
-    pub fn shadow_bundle(&self, _operator: &Caller<Operator>) -> Option<BundleStatus> {
+    pub fn shadow_bundle(&self, _auditor: &Caller<Auditor>) -> Option<BundleStatus> {
         self.shadow.as_ref().map(|shadow| shadow.status())
     }
 
-    pub fn clocks(&self, _operator: &Caller<Operator>) -> Vec<ClockReport> {
+    pub fn clocks(&self, _auditor: &Caller<Auditor>) -> Vec<ClockReport> {
         self.clock.reports()
     }
 
-    pub fn upstreams(&self, operator: &Caller<Operator>) -> Vec<UpstreamStatus> {
+    pub fn upstreams(&self, auditor: &Caller<Auditor>) -> Vec<UpstreamStatus> {
+        self.upstreams_under(auditor.bundle())
+    }
+
+    fn upstreams_under(&self, bundle: &Bundle) -> Vec<UpstreamStatus> {
         let mut all = Vec::new();
         for (backend, upstream) in self.upstreams.iter() {
             let report = upstream.report();
-            let changed =
-                report.definitions.map(|it| changed_tools(operator.bundle(), backend, &it));
+            let changed = report.definitions.map(|it| changed_tools(bundle, backend, &it));
             all.push(UpstreamStatus {
                 backend: backend.clone(),
                 sessions: upstream.live_sessions(),
@@ -86,14 +91,17 @@ impl Status {
     }
 
     /// The metrics, in the OpenMetrics text format.
-    pub fn metrics(&self, operator: &Caller<Operator>) -> String {
-        for backend in operator.bundle().backends().keys() {
+    pub fn metrics(&self, monitor: &Caller<Monitor>) -> String {
+        let backends = monitor.bundle().backends();
+        self.metrics
+            .set_observing(backends.values().map(|it| (&*it.name, it.mode == Mode::Observe)));
+        for backend in backends.keys() {
             self.metrics.expect_backend(backend);
         }
         for report in self.clock.reports() {
             self.metrics.set_clock_jumps(report.name, report.jumps);
         }
-        for it in self.upstreams(operator) {
+        for it in self.upstreams_under(monitor.bundle()) {
             self.metrics.set_upstream(&it.backend, it.sessions, it.changed_tools.len());
         }
         self.metrics.render()

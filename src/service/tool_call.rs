@@ -12,7 +12,8 @@ use crate::{
     history::Seen,
     json::{Json, fingerprint, shorten},
     model::{
-        Backend, Labels, Problem, ProblemType, Risk, Time, TokenClaims, Tool, ToolId, text::clip,
+        Backend, Labels, Mode, Problem, ProblemType, Risk, Time, TokenClaims, Tool, ToolId,
+        text::clip,
     },
     policy::{Facts, RecordShape},
     rules::{
@@ -22,6 +23,8 @@ use crate::{
         histories::CallHistories,
         idempotency::{self, RecordKey},
         judged_call::{Answer, Idempotency, JudgedCall, PendingAnswer, Permitted},
+        limits,
+        observation::Observation,
         standing::StandingTerms,
     },
 };
@@ -85,6 +88,10 @@ impl<'a> ReceivedCall<'a> {
 
     pub fn is_read(&self) -> bool {
         self.tool.is_some_and(|tool| tool.risk == Risk::Read)
+    }
+
+    fn is_observed(&self) -> bool {
+        self.backend.mode == Mode::Observe
     }
 
     pub fn has_labels(&self) -> bool {
@@ -154,6 +161,10 @@ impl<'a> CallAuthorization<'a> {
         let mut histories = CallHistories::default();
         let mut pending = None;
         let answer = match self.question(exposure) {
+            Err(refusal) if self.received.is_observed() => {
+                histories = self.usable_histories();
+                *refusal
+            }
             Err(refusal) => *refusal,
             Ok(question) if question.needs_history() => {
                 histories = CallHistories::new(&question.histories, self.claims);
@@ -163,16 +174,21 @@ impl<'a> CallAuthorization<'a> {
             Ok(question) => {
                 let recorded = CallHistories::new(&question.histories, self.claims);
                 let answer = answer_of(bundle.answer(question, Seen::NOTHING));
-                if answer.reasons.is_ok() {
+                if answer.reasons.is_ok() || self.received.is_observed() {
                     histories = recorded;
                 }
                 answer
             }
         };
+        let mut observation = self.received.is_observed().then(Box::<Observation>::default);
+        let verdict = match &mut observation {
+            None => answer.reasons.and_then(|reasons| self.permit(reasons, idempotency.as_ref())),
+            Some(observation) => self.observe(answer.reasons, idempotency.as_ref(), observation),
+        };
         Box::new(JudgedCall {
             decision_id: self.received.decision_id.clone(),
             claims: Arc::clone(self.claims),
-            verdict: answer.reasons.and_then(|reasons| self.permit(reasons, idempotency.as_ref())),
+            verdict,
             idempotency,
             grounds: answer.grounds,
             exposure,
@@ -180,6 +196,7 @@ impl<'a> CallAuthorization<'a> {
             pause,
             histories,
             pending,
+            observation,
         })
     }
 
@@ -223,7 +240,8 @@ impl<'a> CallAuthorization<'a> {
 
     fn defer(&self, question: Question, idempotency: Option<&Idempotency>) -> PendingAnswer {
         let bundle = Arc::clone(self.received.backend.bundle());
-        let approval = bundle.could_ask(&question).then(|| self.approval(Vec::new(), idempotency));
+        let could_ask = bundle.could_ask(&question) && !self.received.is_observed();
+        let approval = could_ask.then(|| self.approval(Vec::new(), idempotency));
         let ask = Box::new(move |seen: &Seen| answer_of(bundle.answer(question, seen)));
         PendingAnswer { ask, approval: approval.and_then(Result::ok) }
     }
@@ -243,6 +261,54 @@ impl<'a> CallAuthorization<'a> {
             if reasons.is_empty() { None } else { Some(self.approval(reasons, idempotency)?) };
         let charges = self.received.backend.bundle().charges(self.claims, tool, arguments);
         Ok(Permitted { tool: Arc::clone(tool), charges, approval })
+    }
+
+    /// As [`Self::permit`], at a backend that only observes. What would stop the call elsewhere
+    /// goes into `observation`.
+    fn observe(
+        &self,
+        reasons: Result<Vec<String>, Problem>,
+        idempotency: Option<&Idempotency>,
+        observation: &mut Observation,
+    ) -> Result<Permitted, Problem> {
+        let ReceivedCall { backend, call, tool_id, .. } = self.received;
+        let bundle = backend.bundle();
+        observation.note(reasons)?;
+        let Some(tool) = self.tool.cloned().or_else(|| self.undeclared_tool()) else {
+            return Err(observation.denial.take().unwrap_or_else(Problem::unavailable));
+        };
+        let arguments = self.arguments.check_size(bundle.arguments(tool_id))?;
+        if tool.risk != Risk::Read && idempotency.is_none() {
+            idempotency::check_key(&call.idempotency_key)?;
+        }
+        let needs_key = tool.risk != Risk::Read && !tool.repeatable && call.relayed.is_none();
+        observation.lacks_key = needs_key && call.idempotency_key.is_empty();
+        let mut charges = limits::charges(self.claims, &tool, arguments);
+        if let Ok(charges) = &mut charges {
+            let fits = bundle.add_budgets(charges, self.claims, &tool, arguments);
+            observation.breaks_budget = fits.is_err();
+        }
+        Ok(Permitted { tool, charges, approval: None })
+    }
+
+    /// `None` through the gateway, which sends no call that it does not know, and for an agent that
+    /// no longer has the backend.
+    fn undeclared_tool(&self) -> Option<Arc<Tool>> {
+        let ReceivedCall { backend, call, tool_id, .. } = self.received;
+        let agent = backend.bundle().agents.get(self.claims.agent())?;
+        let is_name = !call.tool.is_empty() && tool_id.len() <= MAX_LOGGED_CHARS;
+        if !is_name || call.relayed.is_some() || !agent.backends.contains(&backend.name) {
+            return None;
+        }
+        Tool::undeclared(ToolId::parse(tool_id)).map(Arc::new)
+    }
+
+    /// The histories that arguments which break their schema can still be recorded in.
+    fn usable_histories(&self) -> CallHistories {
+        let Ok(arguments) = self.arguments.json() else { return CallHistories::default() };
+        let plans = self.received.backend.bundle().history_plans(&self.received.tool_id);
+        let uses = plans.iter().filter_map(|it| it.for_call(arguments, &self.claims.user.id).ok());
+        CallHistories::new(&uses.collect::<Vec<_>>(), self.claims)
     }
 
     fn approval(
@@ -300,7 +366,8 @@ impl<'a> CallAuthorization<'a> {
         let fresh_attempt_id = new_id(*time);
         let chosen_attempt_id = Some(call.attempt_id.clone()).filter(|id| !id.is_empty());
         let is_repeatable = self.tool.is_some_and(|tool| tool.repeatable);
-        let key = if call.idempotency_key.is_empty() && is_repeatable {
+        let is_observed_directly = self.received.is_observed() && call.relayed.is_none();
+        let key = if call.idempotency_key.is_empty() && (is_repeatable || is_observed_directly) {
             let attempt_id = chosen_attempt_id.as_ref().unwrap_or(&fresh_attempt_id);
             RecordKey::of_attempt(&backend.name, user, attempt_id)
         } else if call.idempotency_key.is_empty() && call.relayed.is_some() {

@@ -44,6 +44,12 @@ struct OfBackend {
     backend: String,
 }
 
+#[derive(Clone, PartialEq, Eq, Hash, Debug, EncodeLabelSet)]
+struct OfObservedCall {
+    backend: String,
+    problem: &'static str,
+}
+
 /// The server's counters, gauges and histograms.
 pub struct Metrics {
     registry: Registry,
@@ -60,6 +66,10 @@ pub struct Metrics {
     upstream_calls: Family<OfUpstreamCall, Counter>,
     upstream_sessions: Family<OfBackend, Gauge>,
     changed_tools: Family<OfBackend, Gauge>,
+    observing: Family<OfBackend, Gauge>,
+    observed_calls: Family<OfObservedCall, Counter>,
+    /// When this replica last found the whole log sealed, in seconds since 1970.
+    pub sealed_at: Gauge,
     dropped_lines: Counter,
     dropped_spans: Counter,
     pub queued_entries: Gauge,
@@ -84,6 +94,9 @@ impl Metrics {
             upstream_calls: Family::default(),
             upstream_sessions: Family::default(),
             changed_tools: Family::default(),
+            observing: Family::default(),
+            observed_calls: Family::default(),
+            sealed_at: Gauge::default(),
             dropped_lines: Counter::default(),
             dropped_spans: Counter::default(),
             queued_entries: Gauge::default(),
@@ -152,6 +165,21 @@ impl Metrics {
             it.changed_tools.clone(),
         );
         registry.register(
+            "backend_observing",
+            "1 for a backend that only observes",
+            it.observing.clone(),
+        );
+        registry.register(
+            "observed_calls",
+            "Calls that only observe mode let through, by what would have stopped them",
+            it.observed_calls.clone(),
+        );
+        registry.register(
+            "log_sealed_timestamp_seconds",
+            "When the whole log was last found sealed",
+            it.sealed_at.clone(),
+        );
+        registry.register(
             "log_lines_dropped",
             "Server log lines that standard error did not take in time",
             it.dropped_lines.clone(),
@@ -201,6 +229,21 @@ impl Metrics {
         self.decisions
             .get_or_create(&OfDecision { backend: backend.into(), decision, problem })
             .inc();
+    }
+
+    pub fn observed(&self, backend: &str, problem: &'static str) {
+        self.observed_calls
+            .get_or_create(&OfObservedCall { backend: backend.into(), problem })
+            .inc();
+    }
+
+    /// Takes each backend with whether it only observes, and forgets all others.
+    pub fn set_observing<'a>(&self, backends: impl Iterator<Item = (&'a str, bool)>) {
+        self.observing.clear();
+        for (backend, is_observing) in backends {
+            let labels = OfBackend { backend: backend.to_owned() };
+            self.observing.get_or_create(&labels).set(is_observing.into());
+        }
     }
 
     pub fn reload(&self, bundle: &'static str, loaded: bool) {

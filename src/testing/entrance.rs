@@ -44,8 +44,8 @@ impl Entrance {
         peer: &Peer,
         page: Page,
     ) -> Result<Vec<IdempotencyRecord>> {
-        let operator = self.0.authenticator.operator(peer)?;
-        Ok(self.0.attempts.unknown_outcomes(&operator, "", "", page).await?.items)
+        let auditor = self.0.authenticator.auditor(peer)?;
+        Ok(self.0.attempts.unknown_outcomes(&auditor, "", "", page).await?.items)
     }
 
     pub async fn exchange(
@@ -64,7 +64,7 @@ impl Entrance {
 
     pub async fn list_tools(&self, peer: &Peer, token: &str) -> Result<Vec<Arc<Tool>>> {
         let holder = self.0.authenticator.token_holder(peer).await?;
-        self.0.introspection.list_tools(&holder, token).await
+        self.0.introspection.list_tools(&holder, token, false).await
     }
 
     pub async fn revoke_token(&self, peer: &Peer, token: &str) -> Result {
@@ -96,10 +96,10 @@ impl Entrance {
         user: &str,
         page: Page,
     ) -> Result<Vec<ListedDelegation>> {
-        let operator = self.0.authenticator.operator(peer)?;
+        let auditor = self.0.authenticator.auditor(peer)?;
         let query =
             DelegationQuery { user: user.into(), agent: String::new(), include_ended: true, page };
-        Ok(self.0.delegations.list(&operator, query).await?.items)
+        Ok(self.0.delegations.list(&auditor, query).await?.items)
     }
 
     pub async fn get_approval(&self, peer: &Peer, id: &str, wait: Duration) -> Result<Approval> {
@@ -133,7 +133,7 @@ impl Entrance {
     }
 
     pub async fn keys(&self, peer: &Peer) -> Result<Vec<StoredKey>> {
-        self.0.keys.list(&self.0.authenticator.operator(peer)?).await
+        self.0.keys.list(&self.0.authenticator.auditor(peer)?).await
     }
 
     pub async fn rotate_key(&self, peer: &Peer) -> Result<StoredKey> {
@@ -145,6 +145,6 @@ impl Entrance {
     }
 
     pub async fn read_log(&self, peer: &Peer, query: LogQuery) -> Result<LogPage> {
-        self.0.decision_log.read(&self.0.authenticator.operator(peer)?, query).await
+        self.0.decision_log.read(&self.0.authenticator.auditor(peer)?, query).await
     }
 }

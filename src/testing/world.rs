@@ -206,7 +206,7 @@ impl World {
         let query =
             LogQuery { filter, page: Page { after: 0, size: 500 }, last: None, wait: Duration(0) };
         let page = self.service().read_log(&caller("admin"), query).await.unwrap();
-        page.entries.iter().map(|text| AuditEntry::parse(text).unwrap()).collect()
+        page.entries.iter().map(|entry| AuditEntry::parse(&entry.item).unwrap()).collect()
     }
 
     /// The exact cause that the operator is given for a problem.

@@ -12,7 +12,7 @@ use tokio_rustls::rustls::{
     sign::{CertifiedKey, SingleCertAndKey},
 };
 
-pub use pem::{read_certificates, read_key};
+pub use pem::{read_certificates, read_key, read_public_key};
 pub use tokio_rustls::rustls::{DEFAULT_VERSIONS as ALL_VERSIONS, version::TLS13};
 pub use verifier::{NameCheck, PrivateAuthorities};
 

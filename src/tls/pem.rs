@@ -2,7 +2,9 @@
 
 use std::path::Path;
 
-use tokio_rustls::rustls::pki_types::{CertificateDer, PrivateKeyDer, pem::PemObject};
+use tokio_rustls::rustls::pki_types::{
+    CertificateDer, PrivateKeyDer, SubjectPublicKeyInfoDer, pem::PemObject,
+};
 
 use crate::files::Source;
 
@@ -21,6 +23,11 @@ pub fn read_certificates(path: &Path) -> Result<Vec<CertificateDer<'static>>, St
 pub fn read_key(path: &Path) -> Result<PrivateKeyDer<'static>, String> {
     PrivateKeyDer::from_pem_slice(&read(path)?)
         .map_err(|_| format!("{}: it holds no unencrypted PEM private key", path.display()))
+}
+
+pub fn read_public_key(path: &Path) -> Result<SubjectPublicKeyInfoDer<'static>, String> {
+    SubjectPublicKeyInfoDer::from_pem_slice(&read(path)?)
+        .map_err(|_| format!("{}: it holds no PEM public key", path.display()))
 }
 
 /// The comments around the blocks may be in any encoding.

@@ -4,22 +4,19 @@ use tonic::Request;
 
 use super::{
     Grpc, Reply,
-    convert::{duration, outcome, page, page_token, time, timestamp},
-    pauses,
+    convert::{duration, outcome, page, page_token, timestamp},
+    log, pauses,
 };
 use crate::{
     clock::ClockReport,
-    ledger::LogFilter,
-    model::{Problem, limits::effective_json},
+    model::limits::effective_json,
     proto::{self, admin_service_server::AdminService, revoke_request},
     rules::{
         idempotency::IdempotencyRecord,
         keys::StoredKey,
         revocation::{Subject, Target},
     },
-    service::{
-        DelegationQuery, ListedDelegation, LogQuery, Report, UpstreamStatus, shared::BundleStatus,
-    },
+    service::{DelegationQuery, ListedDelegation, Report, UpstreamStatus, shared::BundleStatus},
 };
 
 #[tonic::async_trait]
@@ -62,8 +59,8 @@ impl AdminService for Grpc {
     ) -> Reply<proto::ListPausesResponse> {
         const METHOD: &str = "perpro.v1.AdminService/ListPauses";
         self.handle(METHOD, request, |service, peer, _| async move {
-            let operator = service.authenticator.operator(&peer)?;
-            let all = service.pauses.list(&operator).await?;
+            let auditor = service.authenticator.auditor(&peer)?;
+            let all = service.pauses.list(&auditor).await?;
             Ok(proto::ListPausesResponse {
                 pauses: all.into_iter().map(pauses::to_message).collect(),
             })
@@ -77,14 +74,14 @@ impl AdminService for Grpc {
     ) -> Reply<proto::ListDelegationsResponse> {
         const METHOD: &str = "perpro.v1.AdminService/ListDelegations";
         self.handle(METHOD, request, |service, peer, message| async move {
-            let operator = service.authenticator.operator(&peer)?;
+            let auditor = service.authenticator.auditor(&peer)?;
             let query = DelegationQuery {
                 page: page(message.page_size, &message.page_token)?,
                 user: message.user,
                 agent: message.agent,
                 include_ended: message.include_ended,
             };
-            let found = service.delegations.list(&operator, query).await?;
+            let found = service.delegations.list(&auditor, query).await?;
             Ok(proto::ListDelegationsResponse {
                 delegations: found.items.into_iter().map(delegation).collect(),
                 next_page_token: page_token(found.next),
@@ -99,11 +96,11 @@ impl AdminService for Grpc {
     ) -> Reply<proto::ListAttemptsResponse> {
         const METHOD: &str = "perpro.v1.AdminService/ListAttempts";
         self.handle(METHOD, request, |service, peer, message| async move {
-            let operator = service.authenticator.operator(&peer)?;
+            let auditor = service.authenticator.auditor(&peer)?;
             let page = page(message.page_size, &message.page_token)?;
             let found = service
                 .attempts
-                .unknown_outcomes(&operator, &message.backend, &message.user, page)
+                .unknown_outcomes(&auditor, &message.backend, &message.user, page)
                 .await?;
             Ok(proto::ListAttemptsResponse {
                 attempts: found.items.into_iter().map(attempt).collect(),
@@ -137,8 +134,8 @@ impl AdminService for Grpc {
     ) -> Reply<proto::ListKeysResponse> {
         const METHOD: &str = "perpro.v1.AdminService/ListKeys";
         self.handle(METHOD, request, |service, peer, _| async move {
-            let operator = service.authenticator.operator(&peer)?;
-            let keys = service.keys.list(&operator).await?;
+            let auditor = service.authenticator.auditor(&peer)?;
+            let keys = service.keys.list(&auditor).await?;
             Ok(proto::ListKeysResponse { keys: keys.into_iter().map(key).collect() })
         })
         .await
@@ -176,12 +173,30 @@ impl AdminService for Grpc {
     ) -> Reply<proto::ReadLogResponse> {
         const METHOD: &str = "perpro.v1.AdminService/ReadLog";
         self.handle(METHOD, request, |service, peer, message| async move {
-            let operator = service.authenticator.operator(&peer)?;
-            let found = service.decision_log.read(&operator, log_query(message)?).await?;
+            let auditor = service.authenticator.auditor(&peer)?;
+            let found = service.decision_log.read(&auditor, log::query(message)?).await?;
             Ok(proto::ReadLogResponse {
-                entries_json: found.entries,
+                entries_json: found.entries.into_iter().map(|entry| entry.item).collect(),
                 cursor: found.cursor.to_string(),
                 more: found.more,
+            })
+        })
+        .await
+    }
+
+    async fn export_log(
+        &self,
+        request: Request<proto::ExportLogRequest>,
+    ) -> Reply<proto::ExportLogResponse> {
+        const METHOD: &str = "perpro.v1.AdminService/ExportLog";
+        self.handle(METHOD, request, |service, peer, message| async move {
+            let auditor = service.authenticator.auditor(&peer)?;
+            let page = service.log_exporter.export(&auditor, log::export_query(message)?).await?;
+            Ok(proto::ExportLogResponse {
+                lines: page.lines,
+                cursor: page.cursor.to_string(),
+                more: page.more,
+                warning: page.warning.into(),
             })
         })
         .await
@@ -193,18 +208,19 @@ impl AdminService for Grpc {
     ) -> Reply<proto::GetStatusResponse> {
         const METHOD: &str = "perpro.v1.AdminService/GetStatus";
         self.handle(METHOD, request, |service, peer, _| async move {
-            let operator = service.authenticator.operator(&peer)?;
+            let auditor = service.authenticator.auditor(&peer)?;
             Ok(proto::GetStatusResponse {
                 version: env!("CARGO_PKG_VERSION").into(),
-                bundle: Some(bundle_status(service.status.live_bundle(&operator))),
-                shadow: service.status.shadow_bundle(&operator).map(bundle_status),
-                clocks: service.status.clocks(&operator).into_iter().map(clock_status).collect(),
+                bundle: Some(bundle_status(service.status.live_bundle(&auditor))),
+                shadow: service.status.shadow_bundle(&auditor).map(bundle_status),
+                clocks: service.status.clocks(&auditor).into_iter().map(clock_status).collect(),
                 upstreams: service
                     .status
-                    .upstreams(&operator)
+                    .upstreams(&auditor)
                     .into_iter()
                     .map(upstream_status)
                     .collect(),
+                observing_backends: auditor.bundle().observing_backends(),
             })
         })
         .await
@@ -232,26 +248,6 @@ fn subject(target: Option<revoke_request::Target>) -> Subject {
         Some(revoke_request::Target::Token(id)) => Subject { target: Target::Token, id },
         None => Target::Token.named(""),
     }
-}
-
-fn log_query(message: proto::ReadLogRequest) -> Result<LogQuery, Problem> {
-    let last = match usize::try_from(message.last) {
-        Ok(last @ 1..) if message.cursor.is_empty() => Some(last),
-        _ => None,
-    };
-    let filter = LogFilter {
-        id: message.id.trim_start_matches("urn:perpro:decision:").to_owned(),
-        user: message.user,
-        agent: message.agent,
-        tool: message.tool,
-        delegation_id: message.delegation_id,
-        event: message.event,
-        result: message.result,
-        trace_id: message.trace_id,
-        since: time(message.start_time).unwrap_or_default(),
-    };
-    let page = page(message.page_size, &message.cursor)?;
-    Ok(LogQuery { filter, page, last, wait: duration(message.wait).unwrap_or_default() })
 }
 
 fn delegation(ListedDelegation { delegation, status }: ListedDelegation) -> proto::Delegation {

@@ -4,6 +4,7 @@ mod admin;
 mod approval;
 mod authorization;
 mod direct;
+mod log;
 mod pauses;
 mod token;
 

@@ -103,8 +103,8 @@ async fn metrics(State(api): ApiState, headers: HeaderMap) -> Response {
     const OPEN_METRICS: &str = "application/openmetrics-text; version=1.0.0; charset=utf-8";
     let service = &api.service;
     let context = RequestContext::new(&api.metrics, "GET /metrics", &headers);
-    match context.run(|peer| async move { service.authenticator.operator(&peer) }).await {
-        Ok(operator) => ([(header::CONTENT_TYPE, OPEN_METRICS)], service.status.metrics(&operator))
+    match context.run(|peer| async move { service.authenticator.monitor(&peer) }).await {
+        Ok(monitor) => ([(header::CONTENT_TYPE, OPEN_METRICS)], service.status.metrics(&monitor))
             .into_response(),
         Err(problem) => error::to_http(problem, &api.config),
     }

@@ -2,7 +2,12 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use super::{Operation, document::Document, is_set, items, members, schemas::Schemas};
+use super::{
+    Operation,
+    document::Document,
+    is_set, items, members,
+    schemas::{MAX_PARTS, Schemas},
+};
 use crate::{
     json::{Json, Object},
     model::text::{quote, quote_all},
@@ -22,8 +27,6 @@ const PLAIN_KEYWORDS: [&str; 11] = [
     "title",
     "xml",
 ];
-/// The most objects that a body may be merged from with `allOf`.
-const MAX_MERGED: usize = 64;
 const ANYTHING: Json = Json::Bool(true);
 
 /// The arguments of an operation's tool.
@@ -140,11 +143,12 @@ impl<'a> Builder<'a> {
     fn add_body(&mut self, body: &'a Json) -> Result<(), String> {
         let is_required = is_set(body, "required");
         let Some(schema) = body_schema(body) else {
-            let types = quote_all(members(body, "content").map(|(media_type, _)| media_type));
-            return match types.as_str() {
-                "" => Ok(()),
-                _ => Err(format!("its body is {types}, and arguments are JSON")),
-            };
+            let types: Vec<_> =
+                members(body, "content").map(|(media_type, _)| media_type).collect();
+            if types.is_empty() {
+                return Ok(());
+            }
+            return Err(format!("its body is {}, and arguments are JSON", quote_all(types)));
         };
         let is_free = |name: &&str| !self.properties.contains_key(*name);
         let object = PlainObject::of(self.document, schema);
@@ -204,7 +208,7 @@ impl<'a> PlainObject<'a> {
     fn of(document: &Document<'a>, schema: &'a Json) -> Option<Self> {
         let mut object = Self::default();
         let mut unmerged = vec![schema];
-        for _ in 0..MAX_MERGED {
+        for _ in 0..MAX_PARTS {
             let Some(part) = unmerged.pop() else {
                 let is_whole = object.required.iter().all(|it| object.properties.contains_key(it));
                 return (is_whole && !object.properties.is_empty()).then_some(object);

@@ -1,23 +1,15 @@
-//! An OpenAPI document: reading it, and following the references within it.
+//! An OpenAPI document: its version, and the references within it.
 
 use percent_encoding::percent_decode_str;
 
-use crate::{
-    files::{Diagnostic, Source},
-    json::Json,
-    model::text::quote,
-};
+use crate::{json::Json, model::text::quote};
 
-/// The most values in a YAML file, with its aliases expanded.
-const MAX_YAML_VALUES: usize = 5_000_000;
 /// The longest chain of references that lead only to one another.
 const MAX_HOPS: usize = 32;
 
 /// A document of OpenAPI 3.
 pub struct Document<'a> {
     root: &'a Json,
-    /// Whether it is of version 3.0, whose schemas are not yet JSON Schema's.
-    pub is_3_0: bool,
 }
 
 /// Whether the document says that it describes an API, in whatever version.
@@ -25,41 +17,15 @@ pub fn is_openapi(root: &Json) -> bool {
     root.get("openapi").or(root.get("swagger")).is_some()
 }
 
-pub fn read_yaml(source: &Source) -> Result<Json, Box<Diagnostic>> {
-    let options = serde_saphyr::options! {
-        // As in YAML 1.2, which OpenAPI asks for: the country `NO` is not false.
-        strict_booleans: true,
-        with_snippet: false,
-        budget: serde_saphyr::budget! {
-            max_nodes: MAX_YAML_VALUES,
-            max_events: 2 * MAX_YAML_VALUES,
-            max_depth: Json::DEFAULT_DEPTH,
-            // One anchor may serve every operation.
-            enforce_alias_anchor_ratio: false,
-        },
-    };
-    match serde_saphyr::from_str_with_options(&source.text, options) {
-        Ok(value) => Ok(Json::from_serde(&value)),
-        Err(error) => {
-            let start = error.location().and_then(|it| it.span().byte_offset()).unwrap_or(0);
-            let start = usize::try_from(start).unwrap_or(0);
-            let cause = error.render_with_formatter(&serde_saphyr::UserMessageFormatter);
-            Err(Box::new(source.error(start..start + 1, format!("this is not YAML: {cause}"))))
-        }
-    }
-}
-
 impl<'a> Document<'a> {
     pub fn new(root: &'a Json) -> Result<Self, String> {
         let Some(version) = root.get("openapi").map(Json::to_plain) else {
             return Err("it is Swagger 2.0; convert it to OpenAPI 3 first".into());
         };
-        // YAML reads a bare 3.0 as the number 3.
-        let mut numbers = version.split('.');
-        if numbers.next() != Some("3") {
+        if version.split('.').next() != Some("3") {
             return Err(format!("it is OpenAPI {}, and only 3 can be read", quote(&version)));
         }
-        Ok(Self { root, is_3_0: matches!(numbers.next(), None | Some("0")) })
+        Ok(Self { root })
     }
 
     /// What a `$ref` leads to. No other file is read, and nothing is fetched.
@@ -76,6 +42,16 @@ impl<'a> Document<'a> {
             _ => parent.get(&step.replace("~1", "/").replace("~0", "~")),
         });
         found.ok_or_else(|| format!("{} leads nowhere", quote(reference)))
+    }
+
+    /// A path's own members, over those of the path that it refers to.
+    pub fn path_item(&self, item: &'a Json) -> Result<Json, String> {
+        let members = |item: &Json| item.as_object().cloned().ok_or("it is not an object");
+        let mut merged = members(self.resolve(item)?)?;
+        if item.get("$ref").is_some() {
+            merged.extend(members(item)?);
+        }
+        Ok(Json::Object(merged))
     }
 
     /// The value itself, or what it refers to in the end.

@@ -3,6 +3,7 @@
 mod arguments;
 mod document;
 mod schemas;
+mod yaml;
 
 use std::collections::BTreeSet;
 
@@ -12,11 +13,14 @@ use crate::{
 };
 use arguments::Arguments;
 use document::Document;
-pub use document::{is_openapi, read_yaml};
+pub use document::is_openapi;
+pub use yaml::read as read_yaml;
 
 /// The members of a path item that are operations.
 const METHODS: [&str; 9] =
     ["get", "put", "post", "delete", "options", "head", "patch", "trace", "query"];
+
+const MAX_NAME_BYTES: usize = 64;
 
 /// The tools of an API, and what it has besides.
 #[derive(Default)]
@@ -24,8 +28,8 @@ pub struct Operations {
     /// In the form of MCP's definitions, with two more members: `method`, and a `request` that
     /// says where each argument goes.
     pub tools: Vec<Json>,
-    /// A sentence for each thing that was left out.
-    pub left_out: Vec<String>,
+    /// A sentence for each thing that was left out, or needs a look.
+    pub warnings: Vec<String>,
     names: BTreeSet<String>,
 }
 
@@ -43,8 +47,8 @@ impl Operations {
         let document = Document::new(root)?;
         let mut operations = Self::default();
         for (path, item) in members(root, "paths").filter(|(path, _)| !path.starts_with("x-")) {
-            match document.resolve(item) {
-                Ok(item) => operations.add_path(&document, path, item),
+            match document.path_item(item) {
+                Ok(item) => operations.add_path(&document, path, &item),
                 Err(why) => operations.leave_out(&format!("the path {}", quote(path)), &why),
             }
         }
@@ -53,7 +57,7 @@ impl Operations {
             operations.leave_out(&webhook, "the API calls it, and no agent does");
         }
         if operations.tools.is_empty() {
-            let why = operations.left_out.first().map_or("it has no paths", String::as_str);
+            let why = operations.warnings.first().map_or("it has no paths", String::as_str);
             return Err(format!("no operation in it can be a tool: {why}"));
         }
         Ok(operations)
@@ -86,10 +90,24 @@ impl Operations {
         for (what, why) in &arguments.left_out {
             self.leave_out(&format!("{what} of {route}"), why);
         }
+        if operation.definition.get("callbacks").is_some() {
+            self.leave_out(
+                &format!("each callback of {route}"),
+                "the API calls it, and no agent does",
+            );
+        }
+        if name.len() > MAX_NAME_BYTES {
+            let advice = "many models take no more than 64, so shorten its operationId";
+            self.warnings.push(visible(&format!(
+                "the name of {route} has {} characters; {advice}",
+                name.len()
+            )));
+        }
         let mut tool = Object::new();
         let mut set = |key: &str, text: &str| tool.insert(key.into(), Json::String(text.into()));
         set("name", &name);
         set("description", &operation.description());
+        set("title", &route);
         set("method", operation.method);
         set("request", &format!("{route}{}", arguments.places()));
         tool.insert("inputSchema".into(), arguments.schema);
@@ -98,7 +116,7 @@ impl Operations {
     }
 
     fn leave_out(&mut self, what: &str, why: &str) {
-        self.left_out.push(visible(&format!("{what} was left out: {why}")));
+        self.warnings.push(visible(&format!("{what} was left out: {why}")));
     }
 }
 

@@ -2,12 +2,15 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use super::{document::Document, is_set};
+use super::{document::Document, is_set, items, members};
 use crate::json::{DATA_KEYWORDS, Json, Object, SCHEMA_MAP_KEYWORDS};
 
 /// The most keywords in one tool's schema. In some APIs each schema leads to nearly all others,
 /// and no model could be shown that for each tool.
 const MAX_KEYWORDS: usize = 20_000;
+
+/// The most schemas that are taken to describe one value together.
+pub const MAX_PARTS: usize = 64;
 
 /// Keywords that check nothing, or that would mean something else in a schema that stands alone.
 const DROPPED: [&str; 6] = ["$id", "$schema", "discriminator", "example", "externalDocs", "xml"];
@@ -34,27 +37,33 @@ impl<'a> Schemas<'a> {
     }
 
     pub fn convert(&mut self, schema: &'a Json) -> Result<Json, String> {
-        let members = match schema {
-            Json::Object(members) => members,
+        let keywords = match schema {
+            Json::Object(keywords) => keywords,
             Json::Array(schemas) => {
                 let converted = schemas.iter().map(|it| self.convert(it));
                 return converted.collect::<Result<_, _>>().map(Json::Array);
             }
             _ => return Ok(schema.clone()),
         };
-        self.keywords += members.len();
+        self.keywords += keywords.len();
         if self.keywords > MAX_KEYWORDS {
             return Err(format!("its schemas have more than {MAX_KEYWORDS} keywords in all"));
         }
         let mut converted = Object::new();
-        for (keyword, value) in members {
+        for (keyword, value) in keywords {
             if !DROPPED.contains(&keyword.as_str()) && !keyword.starts_with("x-") {
                 converted.insert(keyword.clone(), self.convert_keyword(keyword, value)?);
             }
         }
-        self.unrequire_read_only(schema, &mut converted);
-        if self.document.is_3_0 {
-            modernize_bounds(&mut converted);
+        unrequire(&mut converted, &self.read_only_properties(schema));
+        modernize_bounds(&mut converted);
+        converted.retain(|keyword, value| keyword != "examples" || value.as_array().is_some());
+        // The discriminator tells the branches apart, which therefore often overlap.
+        if schema.get("discriminator").is_some()
+            && !converted.contains_key("anyOf")
+            && let Some(branches) = converted.remove("oneOf")
+        {
+            converted.insert("anyOf".into(), branches);
         }
         Ok(Json::Object(converted))
     }
@@ -62,7 +71,9 @@ impl<'a> Schemas<'a> {
     fn convert_keyword(&mut self, keyword: &str, value: &'a Json) -> Result<Json, String> {
         match value {
             Json::String(reference) if keyword == "$ref" => self.redirect(reference),
-            _ if DATA_KEYWORDS.contains(&keyword) => Ok(value.clone()),
+            _ if DATA_KEYWORDS.contains(&keyword) || keyword == "dependentRequired" => {
+                Ok(value.clone())
+            }
             Json::Object(named) if SCHEMA_MAP_KEYWORDS.contains(&keyword) => {
                 let mut converted = Object::new();
                 for (name, schema) in named {
@@ -78,16 +89,28 @@ impl<'a> Schemas<'a> {
 
     /// A property that only responses have.
     pub fn is_read_only(&self, schema: &'a Json) -> bool {
-        let target = self.document.resolve(schema).unwrap_or(schema);
-        is_set(schema, "readOnly") || is_set(target, "readOnly")
+        self.parts(schema).any(|part| is_set(part, "readOnly"))
     }
 
-    /// A read-only property that is required is so in responses alone.
-    fn unrequire_read_only(&self, schema: &'a Json, converted: &mut Object) {
-        if let Some(Json::Array(required)) = converted.get_mut("required") {
-            let property = |name: &Json| schema.get("properties")?.get(name.as_str()?);
-            required.retain(|name| !property(name).is_some_and(|it| self.is_read_only(it)));
-        }
+    fn read_only_properties(&self, schema: &'a Json) -> BTreeSet<&'a str> {
+        // A bare reference requires nothing itself.
+        let parts =
+            self.parts(schema).filter(|_| schema.get("required").or(schema.get("allOf")).is_some());
+        let properties = parts.flat_map(|part| members(part, "properties"));
+        properties.filter(|(_, it)| self.is_read_only(it)).map(|(name, _)| name.as_str()).collect()
+    }
+
+    /// A schema, and those that `$ref` and `allOf` apply to the same value.
+    fn parts(&self, schema: &'a Json) -> impl Iterator<Item = &'a Json> {
+        let mut pending = vec![schema];
+        let next = move || {
+            let part = pending.pop()?;
+            let reference = part.get("$ref").and_then(Json::as_str);
+            pending.extend(reference.and_then(|it| self.document.target(it).ok()));
+            pending.extend(items(part, "allOf").iter().take(MAX_PARTS));
+            Some(part)
+        };
+        std::iter::from_fn(next).take(MAX_PARTS)
     }
 
     /// Gives the reference's target a place in `$defs`, and returns the reference to that.
@@ -112,6 +135,20 @@ impl<'a> Schemas<'a> {
             definitions.insert(name, self.convert(schema)?);
         }
         Ok(definitions)
+    }
+}
+
+/// A read-only property that is required is so in responses alone.
+fn unrequire(schema: &mut Object, read_only: &BTreeSet<&str>) {
+    if let Some(Json::Array(required)) = schema.get_mut("required") {
+        required.retain(|name| !name.as_str().is_some_and(|name| read_only.contains(name)));
+    }
+    if let Some(Json::Array(parts)) = schema.get_mut("allOf") {
+        for part in parts {
+            if let Json::Object(part) = part {
+                unrequire(part, read_only);
+            }
+        }
     }
 }
 

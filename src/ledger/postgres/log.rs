@@ -2,6 +2,8 @@
 
 use std::{sync::Arc, time::Duration};
 
+use tokio_postgres::types::ToSql;
+
 use super::{
     connection::Connection,
     execute::{hash, number, stored_name},
@@ -15,10 +17,40 @@ use crate::{
     model::{AuditLine, Event, Time},
 };
 
-/// Tests an entry against a filter, given as parameters 1 to 3.
-const MATCHES: &str = "at >= $1 AND ($2::BYTEA IS NULL OR id = $2) AND NOT EXISTS
-                       (SELECT FROM unnest($3::BYTEA[]) AS wanted
-                        WHERE position(wanted IN facets) = 0)";
+/// Tests an entry against a filter, whose [`Conditions`] are parameters 1 to 6.
+const MATCHES: &str = "at >= $1 AND at < $2 AND ($3::BYTEA IS NULL OR id = $3)
+    AND NOT EXISTS (SELECT FROM unnest($4::BYTEA[]) AS wanted WHERE position(wanted IN facets) = 0)
+    AND NOT EXISTS (SELECT FROM unnest($5::BYTEA[]) AS hidden WHERE position(hidden IN facets) > 0)
+    AND NOT EXISTS (SELECT FROM unnest($6::TEXT[]) AS part WHERE position(part IN body) = 0)";
+
+/// A filter, as [`MATCHES`] takes it.
+struct Conditions<'a> {
+    filter: &'a LogFilter,
+    until: i64,
+    id: Option<Vec<u8>>,
+    wanted: Vec<Vec<u8>>,
+    hidden: Vec<Vec<u8>>,
+}
+
+impl<'a> Conditions<'a> {
+    fn of(filter: &'a LogFilter) -> Self {
+        Self {
+            filter,
+            until: filter.until.unwrap_or(Time::NEVER).0,
+            id: (!filter.id.is_empty()).then(|| stored_name(&filter.id)),
+            wanted: facets(filter.facets()),
+            hidden: facets(filter.hidden_events().iter().map(|name| ("event", *name))),
+        }
+    }
+
+    /// The parameters, with a query's own `numbers` from 7 on.
+    fn followed_by(&'a self, numbers: &'a [i64]) -> Vec<&'a (dyn ToSql + Sync)> {
+        let Self { filter, until, id, wanted, hidden } = self;
+        let own: [&(dyn ToSql + Sync); 6] =
+            [&filter.since.0, until, id, wanted, hidden, &filter.containing];
+        own.into_iter().chain(numbers.iter().map(|number| number as _)).collect()
+    }
+}
 
 /// One write for all the entries. A batch that is sent again after a commit in doubt adds nothing
 /// twice.
@@ -47,15 +79,14 @@ pub async fn search(db: &Connection, filter: &LogFilter, page: Page) -> Result<L
         "SELECT position, body FROM (
              SELECT position, body,
                  sum(octet_length(body)) OVER (ORDER BY position) - octet_length(body) AS before
-             FROM perpro_log WHERE {MATCHES} AND position > $4 AND position <= $5
-             ORDER BY position LIMIT $6
+             FROM perpro_log WHERE {MATCHES} AND position > $7 AND position <= $8
+             ORDER BY position LIMIT $9
          ) AS page WHERE before < {MAX_PAGE_BYTES}"
     );
-    let wanted = facets(filter.facets());
-    let size = page.size as i64;
+    let conditions = Conditions::of(filter);
+    let numbers = [after, end, page.size as i64];
     // Not cached: the best plan depends on whether there is an id.
-    let rows =
-        db.query(&sql, &[&filter.since.0, &id_of(filter), &wanted, &after, &end, &size]).await?;
+    let rows = db.query(&sql, &conditions.followed_by(&numbers)).await?;
     let found = rows.iter().map(|row| Ok((row.try_get(0)?, row.try_get(1)?)));
     LogPage::gather(found, page.size, end, last)
 }
@@ -64,10 +95,9 @@ pub async fn tail(db: &Connection, filter: &LogFilter, count: usize) -> Result<i
     let sql = format!(
         "SELECT position FROM perpro_log
          WHERE {MATCHES} AND position > (SELECT max(position) - {LOG_STRETCH} FROM perpro_log)
-         ORDER BY position DESC LIMIT 1 OFFSET $4"
+         ORDER BY position DESC LIMIT 1 OFFSET $7"
     );
-    let wanted = facets(filter.facets());
-    number(db, &sql, &[&filter.since.0, &id_of(filter), &wanted, &(count as i64)]).await
+    number(db, &sql, &Conditions::of(filter).followed_by(&[count as i64])).await
 }
 
 pub async fn latest_calls(
@@ -85,14 +115,18 @@ pub async fn latest_calls(
     let mut latest = LatestCalls { calls: Vec::new(), next };
 
     let sql = format!(
-        "SELECT position, body FROM perpro_log WHERE {MATCHES} AND position >= $4 AND position < $5
-         ORDER BY position DESC LIMIT $6"
+        "SELECT position, body FROM perpro_log WHERE {MATCHES} AND position >= $7 AND position < $8
+         ORDER BY position DESC LIMIT $9"
     );
-    let wanted = facets([("delegation_id", delegation_id), ("event", Event::Decision.name())]);
-    let size = page.size as i64;
-    for row in
-        db.query(&sql, &[&since.0, &None::<Vec<u8>>, &wanted, &start, &before, &size]).await?
-    {
+    let filter = LogFilter {
+        delegation_id: delegation_id.to_owned(),
+        event: Event::Decision.name().to_owned(),
+        since,
+        ..LogFilter::default()
+    };
+    let conditions = Conditions::of(&filter);
+    let numbers = [start, before, page.size as i64];
+    for row in db.query(&sql, &conditions.followed_by(&numbers)).await? {
         latest.add(row.try_get(0)?, row.try_get(1)?, page)?;
     }
     Ok(latest)
@@ -104,13 +138,9 @@ fn facets<'a>(values: impl IntoIterator<Item = (&'static str, &'a str)>) -> Vec<
     set.map(|(kind, value)| hash(kind, value.as_bytes()).to_vec()).collect()
 }
 
-fn id_of(filter: &LogFilter) -> Option<Vec<u8>> {
-    if filter.id.is_empty() { None } else { Some(stored_name(&filter.id)) }
-}
-
 /// The last position before which no entry can still appear. Transactions commit out of the order
 /// of their positions, so this waits for those that are adding to the log now.
-async fn settled_end(db: &Connection) -> Result<i64> {
+pub async fn settled_end(db: &Connection) -> Result<i64> {
     let last = number(db, "SELECT max(position) FROM perpro_log", &[]).await?;
     let sql = "SELECT coalesce(array_agg(virtualtransaction), '{}') FROM pg_locks
                WHERE relation = 'perpro_log'::REGCLASS AND mode = 'RowExclusiveLock'

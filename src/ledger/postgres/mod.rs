@@ -106,6 +106,10 @@ impl Engine for Postgres {
         Ok(with_connection!(self.listings, |db| log::search(db, &filter, page)))
     }
 
+    async fn log_end(&self) -> Result<i64> {
+        Ok(with_connection!(self.listings, |db| log::settled_end(db)))
+    }
+
     async fn log_tail(&self, filter: LogFilter, count: usize) -> Result<i64> {
         Ok(with_connection!(self.listings, |db| log::tail(db, &filter, count)))
     }

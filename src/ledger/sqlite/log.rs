@@ -112,6 +112,10 @@ struct Bounds {
     last: i64,
 }
 
+pub fn settled_end(db: &Connection) -> Result<i64> {
+    Ok(bounds(db)?.last)
+}
+
 fn bounds(db: &Connection) -> Result<Bounds> {
     let sql = "SELECT coalesce((SELECT min(position) FROM log), 1),
                       coalesce((SELECT max(position) FROM log), 0)";
@@ -121,8 +125,13 @@ fn bounds(db: &Connection) -> Result<Bounds> {
 
 /// The SQL that tests an entry against the filter, and its parameters.
 fn conditions(filter: &LogFilter) -> (String, Vec<Value>) {
-    let mut sql = "at >= ?".to_owned();
-    let mut values = vec![Value::from(filter.since.0)];
+    let mut sql = "at >= ? AND at < ?".to_owned();
+    let mut values =
+        vec![Value::from(filter.since.0), filter.until.unwrap_or(Time::NEVER).0.into()];
+    for text in &filter.containing {
+        sql += " AND instr(body, ?) > 0";
+        values.push(text.clone().into());
+    }
     for (member, value) in filter.facets().into_iter().chain([("id", filter.id.as_str())]) {
         if value.is_empty() {
             continue;
@@ -133,6 +142,9 @@ fn conditions(filter: &LogFilter) -> (String, Vec<Value>) {
             _ => format!(" AND body ->> '{member}' = ?"),
         };
         values.push(value.to_owned().into());
+    }
+    if let hidden @ [_, ..] = filter.hidden_events() {
+        sql += &format!(" AND body ->> 'event' NOT IN ('{}')", hidden.join("', '"));
     }
     (sql, values)
 }

@@ -85,6 +85,10 @@ impl Engine for Sqlite {
         self.listings.run(move |db| log::search(db, &filter, page)).await
     }
 
+    async fn log_end(&self) -> Result<i64> {
+        self.listings.run(log::settled_end).await
+    }
+
     async fn log_tail(&self, filter: LogFilter, count: usize) -> Result<i64> {
         self.listings.run(move |db| log::tail(db, &filter, count)).await
     }

@@ -4,7 +4,8 @@
 use std::sync::Arc;
 
 use super::{
-    approvals, delegations, group_sets, keys, logins, records, revocations, task_calls, verdicts,
+    approvals, checkpoints, delegations, group_sets, keys, logins, records, revocations,
+    task_calls, verdicts,
 };
 use crate::{
     ledger::{
@@ -26,7 +27,7 @@ pub struct Table {
     pub restore: fn(&Row) -> Result<Change>,
 }
 
-pub const TABLES: [Table; 21] = [
+pub const TABLES: [Table; 22] = [
     Table {
         name: "signing_keys",
         columns: "id, algorithm, created, retires, encrypted, material",
@@ -159,6 +160,13 @@ pub const TABLES: [Table; 21] = [
         is_ordered: true,
         restore: |row| Ok(Change::LogLines(Arc::new([AuditLine::stored(row.text(0)?)?]))),
     },
+    // After the log, in which each finds the end of its range.
+    Table {
+        name: "checkpoints",
+        columns: "body",
+        is_ordered: true,
+        restore: |row| Ok(Change::AddCheckpoint(Box::new(checkpoints::decode_line(row)?))),
+    },
 ];
 
 impl Table {
@@ -193,6 +201,10 @@ mod tests {
             created.map(|rest| rest.split(' ').next().unwrap()).collect();
         // Each server fills this one from its bundle.
         assert!(created.remove("several_approvers"));
+        // And these from the log.
+        for index in ["log_segments", "log_postings", "log_tallies"] {
+            assert!(created.remove(index));
+        }
         assert_eq!(created, TABLES.iter().map(|table| table.name).collect());
     }
 }

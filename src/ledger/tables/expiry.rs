@@ -47,16 +47,19 @@ pub struct Batch {
     pub is_full: bool,
 }
 
-pub fn expiries(retention: Retention, now: Time) -> [Expiry; 20] {
+pub fn expiries(retention: Retention, now: Time) -> Vec<Expiry> {
     const BODY: &str = "octet_length(body)";
     const RECORD: &str = "octet_length(body) + coalesce(octet_length(result), 0)";
     const APPROVAL: &str = "octet_length(body) + coalesce(octet_length(shown), 0)";
     let removal = Removal::Delete;
     let expiry = |table, column, until, size| Expiry { table, column, until, size, removal };
     let past = now - retention.records;
-    [
+    let of_log = |table, column, size| Expiry {
+        removal: Removal::DeleteOldest,
+        ..expiry(table, column, now - retention.log, size)
+    };
+    let mut expiries = vec![
         Expiry { removal: Removal::EraseShown, ..expiry("approvals", "expires", now, APPROVAL) },
-        Expiry { removal: Removal::DeleteOldest, ..expiry("log", "at", now - retention.log, BODY) },
         expiry("records", "settled", past, RECORD),
         expiry("ended_attempts", "at", past, "0"),
         expiry("approvals", "expires", past, APPROVAL),
@@ -71,14 +74,18 @@ pub fn expiries(retention: Retention, now: Time) -> [Expiry; 20] {
         expiry("pauses", "expires", now, BODY),
         expiry("verdicts", "expires", past, "0"),
         expiry("standing_approvals", "expires", now, BODY),
-        Expiry {
-            removal: Removal::DeleteOldest,
-            ..expiry("task_calls", "at", now - retention.log, "0")
-        },
+        of_log("task_calls", "at", "0"),
+        of_log("log_segments", "last_at", "0"),
+        of_log("log_postings", "last_at", "0"),
+        expiry("log_tallies", "ends", now - retention.log, "0"),
         expiry("hand_overs", "ends", past, BODY),
         expiry("offline_grants", "ends", past, BODY),
         expiry("spent_codes", "expires", past, "0"),
-    ]
+    ];
+    if !retention.is_log_sealed {
+        expiries.extend([of_log("log", "at", BODY), of_log("checkpoints", "latest", BODY)]);
+    }
+    expiries
 }
 
 impl Expiry {

@@ -1,6 +1,8 @@
 //! The SQL for each kind of state, for every engine side by side. This file lists them all.
 
+mod activity;
 mod approvals;
+mod checkpoints;
 pub mod contents;
 mod delegations;
 pub mod expiry;
@@ -24,6 +26,7 @@ mod verdicts;
 
 use std::sync::Arc;
 
+pub use activity::Order;
 pub use delegations::DelegationFilter;
 
 use super::{
@@ -44,12 +47,14 @@ pub fn migrations(dialect: Dialect) -> &'static [&'static str] {
             include_str!("../sqlite/migrations/0003_record_keys.sql"),
             include_str!("../sqlite/migrations/0004_histories.sql"),
             include_str!("../sqlite/migrations/0005_approvers.sql"),
+            include_str!("../sqlite/migrations/0006_seals.sql"),
         ],
         Dialect::Postgres => &[
             include_str!("../postgres/migrations/0001_initial.sql"),
             include_str!("../postgres/migrations/0002_sessions.sql"),
             include_str!("../postgres/migrations/0003_histories.sql"),
             include_str!("../postgres/migrations/0004_approvers.sql"),
+            include_str!("../postgres/migrations/0005_seals.sql"),
         ],
     }
 }
@@ -104,6 +109,8 @@ pub fn selects(dialect: Dialect, reads: Vec<Read>) -> Vec<Select> {
             }
             Read::Rejections(id) => selects.push(approvals::rejections(dialect, id)),
             Read::OfflineGrant(hash) => selects.push(offline_grants::by_hash(dialect, hash)),
+            Read::LastCheckpoint => selects.push(checkpoints::last(dialect)),
+            Read::LastSegment => selects.push(activity::last_segment(dialect)),
             Read::SpentCode(hash) => selects.push(spent_codes::by_hash(dialect, hash)),
         }
     }
@@ -182,6 +189,16 @@ pub fn writes(dialect: Dialect, changes: Vec<Change>, max_entry_bytes: usize) ->
             Change::ExtendDelegation(delegation) => delegations::extend(dialect, &delegation)?,
             Change::PutLogin(login) => logins::put(dialect, &login)?,
             Change::PutLoginTask(task) => logins::put_task(dialect, task),
+            Change::AddCheckpoint(checkpoint) => checkpoints::add(dialect, *checkpoint),
+            Change::RemoveRanges(last) => {
+                writes.statements.extend(checkpoints::remove_ranges(dialect, &last));
+                continue;
+            }
+            Change::DeleteEntries(positions) => checkpoints::delete_entries(dialect, positions),
+            Change::AddSegment(segment) => {
+                writes.statements.extend(activity::add(dialect, *segment)?);
+                continue;
+            }
         };
         writes.statements.push(write);
     }

@@ -64,6 +64,7 @@ impl World {
 
     async fn sweep(&self) {
         let retention = Retention {
+            is_log_sealed: false,
             records: self.shared().config.retention,
             log: self.shared().config.log_retention,
         };

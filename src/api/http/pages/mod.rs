@@ -7,6 +7,7 @@ mod approval;
 mod arguments;
 mod calls;
 mod consent;
+mod console;
 mod cookies;
 mod decisions;
 mod held;
@@ -63,6 +64,7 @@ pub fn routes() -> Router<Arc<Api>> {
         .route(SIGN_IN_PATH, get(sign_in::begin))
         .route(&format!("{CALLBACK_PATH}/{{issuer}}"), get(sign_in::finish))
         .route(SIGN_OUT_PATH, post(sign_in::end))
+        .merge(console::routes())
 }
 
 /// What a person gets for an address that is no route: the page, if a slash was added to it.

@@ -16,7 +16,7 @@ use super::{
     Fields,
     cookies::Jar,
     layout::{Navigation, Screen, redirect},
-    links::{self, AGENTS_PATH, DECISIONS_PATH, QUEUE_PATH, SIGN_OUT_PATH},
+    links::{self, AGENTS_PATH, CONSOLE_PATH, DECISIONS_PATH, QUEUE_PATH, SIGN_OUT_PATH},
     not_set_up,
     text::{self, name},
 };
@@ -134,6 +134,10 @@ impl Reader {
             @for (path, title) in MENU {
                 @let current = (title == screen.title).then_some("page");
                 a href=(self.link(path)) aria-current=[current] { (title) }
+            }
+            @if self.api.service.authenticator.console_auditor(&self.session).is_ok() {
+                @let current = self.path.starts_with(CONSOLE_PATH).then_some("true");
+                a href=(self.link(CONSOLE_PATH)) aria-current=[current] { "Console" }
             }
         };
         let footer = html! {

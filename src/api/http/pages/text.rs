@@ -5,7 +5,7 @@ use maud::{Markup, html};
 
 use crate::{
     json::Json,
-    model::{Duration, Piece, Time, text::is_hidden},
+    model::{Duration, Labels, Piece, Time, text::is_hidden},
 };
 
 const CHARS_BEFORE_FOLD: usize = 300;
@@ -100,6 +100,11 @@ pub fn codes<'a>(names: impl IntoIterator<Item = &'a String>) -> Markup {
     }
 }
 
+pub fn labels(labels: Labels) -> Markup {
+    let names: Vec<String> = labels.iter().map(|label| label.name().to_owned()).collect();
+    html! { @if names.is_empty() { "nothing" } @else { (codes(&names)) } }
+}
+
 /// Gives a comment that was not stored back to the person who typed it.
 pub fn unsaved(comment: &str) -> Markup {
     html! {
@@ -130,6 +135,11 @@ pub fn block(text: &str) -> Markup {
 /// What a person wrote, whole and with its lines.
 pub fn comment(text: &str) -> Markup {
     html! { blockquote { (marked(text, LineEnds::Broken)) } }
+}
+
+/// Source code, whole and with its lines.
+pub fn source(text: &str) -> Markup {
+    html! { pre translate="no" { (marked(&text.replace('\t', "    "), LineEnds::Broken)) } }
 }
 
 fn folded(text: &str, line_ends: LineEnds) -> Markup {
@@ -203,6 +213,14 @@ impl Readable {
 
 pub fn count(number: i64, thing: &str) -> String {
     format!("{number} {thing}{}", if number == 1 { "" } else { "s" })
+}
+
+/// A number with a comma between its thousands.
+pub fn grouped(number: i64) -> String {
+    match number {
+        ..1000 => number.to_string(),
+        _ => format!("{},{:03}", grouped(number / 1000), number % 1000),
+    }
 }
 
 /// A duration in words. It is rounded down, so that nobody is promised time that they do not have.
