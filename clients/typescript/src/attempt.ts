@@ -29,6 +29,8 @@ export class NotExecuted extends Error {
   }
 }
 
+const PENDING = Symbol.for("perpro.Pending");
+
 /**
  * Return it from a tool whose work ends later. The caller gets `in-progress` until some process
  * calls `guard.complete` with the attempt's id.
@@ -40,6 +42,12 @@ export class Pending {
   constructor(options: { detail?: string | undefined; retryAfterMs?: number | undefined } = {}) {
     this.detail = options.detail;
     this.retryAfterMs = options.retryAfterMs;
+    Object.defineProperty(this, PENDING, { value: true });
+  }
+
+  /** A bundler may load the package twice, and the other copy's must not pass for a result. */
+  static [Symbol.hasInstance](value: unknown): value is Pending {
+    return typeof value === "object" && value !== null && PENDING in value;
   }
 }
 

@@ -128,6 +128,7 @@ const KINDS = {
   "not-executed": [409, "stop", "The tool did not run"],
   "backend-error": [500, "stop", "The backend could not handle the call"],
   "exchange-refused": [400, "stop", "The token exchange was refused"],
+  "idempotency-key-reused": [422, "fix_call", "The idempotency key belongs to another call"],
   "in-progress": [409, "retry_later", "The call is still running"],
   "invalid-arguments": [422, "fix_call", "The arguments are not valid"],
   "invalid-result": [502, "check_outcome", "The result is not valid"],
@@ -167,6 +168,9 @@ export function outcomeUnknown(why: string, extras?: Extras): ProblemError {
     "Check whether it took effect before doing anything else; do not repeat it under a new key.";
   return makeProblem("outcome-unknown", `${why} ${advice}`, extras);
 }
+
+/** Why a call is refused whose arguments came through an SDK's parser. */
+export const ROUNDED = "A number is too large to reach the tool with every digit.";
 
 /** Returns a problem, and throws any other error again. */
 export function onlyProblem(error: unknown): ProblemError {

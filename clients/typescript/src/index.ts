@@ -12,6 +12,8 @@ export type { TokenSource } from "./credentials.js";
 export type { ApprovalState, Delegation, StepOptions, Tool } from "./delegation.js";
 export {
   ApprovalRequiredError,
+  type FieldError,
+  type Next,
   OutcomeUnknownError,
   ProblemError,
   RefusedError,

@@ -46,6 +46,14 @@ export function parseObject(text: string): JsonObject | undefined {
   }
 }
 
+/** Whether a value from `JSON.parse` has a whole number that may have lost digits there. */
+export function mayBeRounded(value: unknown): boolean {
+  if (typeof value === "number") {
+    return Math.abs(value) > Number.MAX_SAFE_INTEGER;
+  }
+  return typeof value === "object" && value !== null && Object.values(value).some(mayBeRounded);
+}
+
 function parseNumber(text: string): number | bigint | LosslessNumber {
   if (isSafeNumber(text)) {
     return Number(text);

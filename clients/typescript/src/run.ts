@@ -113,7 +113,7 @@ export class Run {
   async #facts(): Promise<string> {
     const { facts, name } = this.#handler;
     // If the arguments cannot be read, perpro is asked all the same: it says best what is wrong.
-    const args = facts && parseObject(this.#call.argumentsJson.trim() || "{}");
+    const args = facts && this.#sentArguments();
     if (!facts || !args) {
       return "";
     }
@@ -123,6 +123,10 @@ export class Run {
       // Going on without them could skip a `forbid`.
       throw this.#backendError(`the facts of ${name} could not be read`, error);
     }
+  }
+
+  #sentArguments(): JsonObject | undefined {
+    return parseObject(this.#call.argumentsJson.trim() || "{}");
   }
 
   /** Asks the backend what became of an earlier attempt. True if that is now recorded. */
@@ -184,6 +188,9 @@ export class Run {
       const args = parseObject(allow.arguments_json ?? "");
       if (!args) {
         throw this.#backendError("perpro sent arguments that this client cannot read");
+      }
+      if (this.#handler.facts && !this.#sentArguments()) {
+        throw this.#backendError(`${name} was allowed without its facts`);
       }
       const body = await this.#handler.prepare(args);
       this.#signal?.throwIfAborted();

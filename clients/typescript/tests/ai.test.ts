@@ -6,6 +6,7 @@ import { describe, expect, test, vi } from "vitest";
 
 import { type Hold, toolsOf, type ToolsOptions } from "../src/ai/index.js";
 import { modelName } from "../src/ai/names.js";
+import { makeProblem } from "../src/errors.js";
 import { Call, deriveKey, Pending, type Send, toJson } from "../src/index.js";
 import { serve } from "./support/http.js";
 import { Project } from "./support/project.js";
@@ -98,6 +99,38 @@ describe.each(["generateText", "streamText"] as const)("%s", (way) => {
     const { run, effect } = await aiScene();
     await run(scripted([refund("call_0")], [refund("call_0")]).model);
     expect(effect).toHaveBeenCalledTimes(2);
+  });
+
+  test("a call that ran is not shown as refused when another of its turn has its id", async () => {
+    const { run, effect } = await aiScene();
+    const { model, seen } = scripted([refund("a"), refund("a", { ...REFUND, amount: 5 })]);
+    const saves: ModelMessage[][] = [];
+    await run(model, ASK, { save: (messages) => saves.push(messages) });
+    expect(seen.outputs).toHaveLength(2);
+    expect(seen.outputs).toContainEqual({ type: "json", value: { paid: true } });
+    expect(JSON.stringify(seen.outputs)).toContain("idempotency-key-reused");
+
+    const resumed = scripted();
+    await run(resumed.model, saves.at(-1));
+    expect(resumed.seen.outputs).toEqual([{ type: "json", value: { paid: true } }]);
+    expect(effect).toHaveBeenCalledOnce();
+  });
+
+  test("a number that the SDK has rounded is not sent", async () => {
+    const { run, send } = await aiScene();
+    const input = '{"lines": [{"count": 9007199254740993}]}';
+    const { model, seen } = scripted([{ ...refund("a"), toolName: "orders__priced", input }]);
+    await run(model);
+    expect(seen.outputs).toMatchObject([{ type: "error-json", value: { next: "fix_call" } }]);
+    expect(send).not.toHaveBeenCalled();
+  });
+
+  test("the model is not told to repeat a call whose backend was unavailable", async () => {
+    const { run, send } = await aiScene();
+    send.mockImplementation(throwing(makeProblem("unavailable", "Repeat it.")));
+    const { model, seen } = scripted([refund("a")]);
+    await run(model);
+    expect(seen.outputs).toMatchObject([{ value: { status: 503, next: "check_outcome" } }]);
   });
 
   test("the model reads the problem, and every digit of a result", async () => {
@@ -196,6 +229,22 @@ test("a call whose result the SDK drops is recovered from what was saved", async
   await generateText({ model, tools, messages });
   expect(seen.outputs).toEqual([{ type: "text", value: "paid" }]);
   expect(effect).toHaveBeenCalledOnce();
+});
+
+test("two sets of tools in one run save each other's calls", async () => {
+  const { guard, delegation } = await scene();
+  let messages = ASK;
+  const options = { task: "t", save: (saved: ModelMessage[]) => (messages = saved) };
+  const send = guard.tool("refund_order", () => "paid");
+  const others = await toolsOf(delegation, send, options);
+  const again = Object.entries(others).filter(([name]) => name === "orders__again");
+  const tools = { ...(await toolsOf(delegation, send, options)), ...Object.fromEntries(again) };
+  const calls = [refund("a"), { ...refund("b"), toolName: "orders__again" }];
+  await generateText({ model: scripted(calls).model, tools, messages });
+
+  const { model, seen } = scripted();
+  await generateText({ model, tools, messages });
+  expect(seen.outputs).toHaveLength(2);
 });
 
 test("a run that is killed after its effects repeats none when it is resumed", async () => {

@@ -48,6 +48,8 @@ test("the examples of the docs compile against the packed package, and run", asy
   project.write("tsconfig.json", JSON.stringify({ compilerOptions }));
 
   await project.run("node", ["node_modules/typescript/bin/tsc"]);
+  const forBundlers = ["--noEmit", "--module", "esnext", "--moduleResolution", "bundler"];
+  await project.run("node", ["node_modules/typescript/bin/tsc", ...forBundlers]);
   const printed = await project.run("node", ["docs-main.js"], { USER_TOKEN: userToken });
   expect(printed).toBe('{ receipt: 1 }\n[{"type":"json","value":{"receipt":2}}]');
 });

@@ -123,6 +123,25 @@ test("facts reach the policy, and a call whose facts fail does not run", async (
   expect(run).not.toHaveBeenCalled();
 });
 
+test("arguments that only perpro can read do not skip the facts", async () => {
+  // Stands for a server that reads more than the client does.
+  const lenient = (url: string, init: RequestInit) =>
+    fetch(url, { ...init, body: (init.body as string).replace("unreadable", "{}") });
+  const { guard, call } = await scene({ fetch: lenient });
+  const tool = guard.tool("brief", { facts: () => [] }, () => "ran");
+  expect(await outcomeOf(tool(call("unreadable")))).toBe("backend-error");
+  expect(await tool(call("{}"))).toBe("ran");
+});
+
+test("the Pending of another copy of the package is no result", async () => {
+  const { guard, call } = await scene();
+  vi.resetModules();
+  const copy = await import("../src/attempt.js");
+  expect(copy.Pending).not.toBe(Pending);
+  const tool = guard.tool("refund_order", () => new copy.Pending());
+  expect(await outcomeOf(tool(call()))).toBe("in-progress");
+});
+
 test("a wrong secret or tool name fails at once with its cause", async () => {
   const { guard, call, proxy, token } = await scene();
   const logger = { warn: vi.fn(), error: vi.fn() };

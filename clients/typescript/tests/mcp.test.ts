@@ -89,6 +89,15 @@ describe.each(GENERATIONS)("$name", (generation) => {
     expect(await callTool({ price: 0.1 }, "priced")).toMatchObject({ content, structuredContent });
   });
 
+  test("a tool does not run with a number that the SDK may have rounded", async () => {
+    const run = vi.fn(() => text("ran"));
+    const { callTool } = await mcpScene(generation, (mcp) =>
+      mcp.registerTool("priced", { inputSchema: z.object({ serial: z.number() }) }, run),
+    );
+    expect(await outcomeOf(callTool({ serial: 2n ** 53n + 1n }, "priced"))).toBe("not-executed");
+    expect(run).not.toHaveBeenCalled();
+  });
+
   test("a pending tool is settled later", async () => {
     let attemptId = "";
     const { callTool, guard } = await mcpScene(generation, (mcp) =>

@@ -15,6 +15,11 @@ test("the packed package installs and guards a tool outside the checkout", async
   expect(await project.run("node", ["installed.js"], { USER_TOKEN: userToken })).toBe(
     '[{"run":1},{"run":1},"perpro/idempotency-key"]',
   );
+  project.write(
+    "required.cjs",
+    'require("perpro/mcp"); console.log(require("perpro").Guard.name);',
+  );
+  expect(await project.run("node", ["required.cjs"])).toBe("Guard");
   const modules = join(project.folder, "node_modules");
   expect(readdirSync(join(modules, "perpro"))).toEqual(["LICENSE", "dist", "package.json"]);
   expect(readdirSync(modules).filter((name) => /^(ai|zod|@modelc.*)$/.test(name))).toEqual([]);

@@ -20,6 +20,18 @@ export function isResumed(toolCallId: string, messages: readonly ModelMessage[])
   return last?.type === "tool-approval-request";
 }
 
+/** Stores a run's messages. */
+export type Save = (messages: ModelMessage[]) => unknown;
+
+// A run may have the tools of several delegations, and each save must hold the calls of them all.
+const bySave = new WeakMap<Save, Checkpoints>();
+
+export function checkpointsFor(save: Save = () => undefined): Checkpoints {
+  const checkpoints = bySave.get(save) ?? new Checkpoints(save);
+  bySave.set(save, checkpoints);
+  return checkpoints;
+}
+
 /**
  * Saves each call before it is sent.
  *
@@ -28,21 +40,25 @@ export function isResumed(toolCallId: string, messages: readonly ModelMessage[])
  * with as approved, so that is how a call is saved.
  */
 export class Checkpoints {
-  readonly #save: (messages: ModelMessage[]) => unknown;
+  readonly #save: Save;
   /** The messages before the current step, and the step's calls so far. */
   #before: ModelMessage[] = [];
   #calls = new Map<string, ToolCallPart>();
   /** Keeps an earlier save from overwriting a later one. */
   #lastSave: Promise<unknown> = Promise.resolve();
 
-  constructor(save: (messages: ModelMessage[]) => unknown) {
+  constructor(save: Save) {
     this.#save = save;
   }
 
-  async add(call: ToolCallPart, messages: readonly ModelMessage[]): Promise<void> {
+  /** False, and saves nothing, if another call of the step has this id and so this key. */
+  async add(call: ToolCallPart, messages: readonly ModelMessage[]): Promise<boolean> {
     if (!isDeepStrictEqual(messages, this.#before)) {
       this.#before = [...messages];
       this.#calls = new Map();
+    }
+    if (!isDeepStrictEqual(this.#calls.get(call.toolCallId) ?? call, call)) {
+      return false;
     }
     this.#calls.set(call.toolCallId, call);
     const isInMessages = isResumed(call.toolCallId, messages);
@@ -50,6 +66,7 @@ export class Checkpoints {
     const save = (): unknown => this.#save(toSave);
     this.#lastSave = this.#lastSave.then(save, save);
     await this.#lastSave;
+    return true;
   }
 }
 

@@ -4,11 +4,11 @@ import { jsonSchema, type JSONValue, type ModelMessage, type ToolSet } from "ai"
 
 import type { Send } from "../caller.js";
 import type { Delegation, Tool } from "../delegation.js";
-import { makeProblem, outcomeUnknown, ProblemError } from "../errors.js";
-import { toJson } from "../json.js";
+import { makeProblem, outcomeUnknown, ProblemError, ROUNDED } from "../errors.js";
+import { mayBeRounded, toJson } from "../json.js";
 import type { Abortable } from "../waiting.js";
 import { outputOf, problemText, resultText, toModelOutput } from "./answers.js";
-import { Checkpoints, isResumed, stepOf } from "./history.js";
+import { type Checkpoints, checkpointsFor, isResumed, type Save, stepOf } from "./history.js";
 import { modelName } from "./names.js";
 
 /** A call that waits for an approver. */
@@ -27,7 +27,7 @@ export interface ToolsOptions extends Abortable {
    * Stores the run's messages before each call that changes state. A run that is started from them
    * repeats that call under its key. Without it, a run that dies in a call loses the key.
    */
-  save?: ((messages: ModelMessage[]) => unknown) | undefined;
+  save?: Save | undefined;
   /** How long a call waits for an approver before the run pauses. By default, it does not wait. */
   approvalTimeoutMs?: number | undefined;
   /** Told of each approval that a call needs. */
@@ -50,7 +50,7 @@ interface Answer {
 interface Binding extends ToolsOptions {
   delegation: Delegation;
   send: Send<unknown>;
-  checkpoints: Checkpoints | undefined;
+  checkpoints: Checkpoints;
 }
 
 /** The tools that the delegation can call through `send`, for `generateText` and `streamText`. */
@@ -62,7 +62,7 @@ export async function toolsOf(
   if (!options.task) {
     throw new TypeError("give a task, or unrelated calls would share a key");
   }
-  const checkpoints = options.save && new Checkpoints(options.save);
+  const checkpoints = checkpointsFor(options.save);
   const binding = { ...options, delegation, send, checkpoints };
   const listed = await delegation.tools({ signal: options.signal });
   const bound = listed.map((tool) => new BoundTool(tool, binding));
@@ -79,7 +79,7 @@ class BoundTool {
   readonly #binding: Binding;
   /** By call id. `needsApproval` is given no signal. */
   readonly #signals = new Map<string, AbortSignal | undefined>();
-  /** By step, from `needsApproval` until `execute`. */
+  /** By `slotOf`, from `needsApproval` until `execute`. */
   readonly #answers = new Map<string, Answer>();
 
   constructor(tool: Tool, binding: Binding) {
@@ -112,24 +112,27 @@ class BoundTool {
     this.#signals.delete(toolCallId);
     const answer = await this.#answer(input, { toolCallId, messages, abortSignal });
     if (!answer.isHeld) {
-      this.#answers.set(stepOf(toolCallId, messages), answer);
+      this.#answers.set(slotOf(input, { toolCallId, messages }), answer);
     }
     return answer.isHeld;
   }
 
   async #execute(input: unknown, call: SdkCall): Promise<JSONValue> {
-    const step = stepOf(call.toolCallId, call.messages);
-    const answer = this.#answers.get(step) ?? (await this.#answer(input, call));
-    this.#answers.delete(step);
+    const slot = slotOf(input, call);
+    const answer = this.#answers.get(slot) ?? (await this.#answer(input, call));
+    this.#answers.delete(slot);
     this.#signals.delete(call.toolCallId);
     return answer.output;
   }
 
   async #answer(input: unknown, call: SdkCall): Promise<Answer> {
     const isRead = this.#tool.risk === "read";
-    if (!isRead) {
-      const part = { toolCallId: call.toolCallId, toolName: this.name, input };
-      await this.#binding.checkpoints?.add({ type: "tool-call", ...part }, call.messages);
+    if (mayBeRounded(input)) {
+      return refusal(makeProblem("invalid-arguments", ROUNDED));
+    }
+    if (!isRead && !(await this.#store(input, call))) {
+      const detail = "Another call of this turn has the same id. Make this one in a new turn.";
+      return refusal(makeProblem("idempotency-key-reused", detail));
     }
     const tokens = new Set<string>();
     try {
@@ -142,6 +145,11 @@ class BoundTool {
       const output = outputOf(redacted(problemText(problem, { isRead }), tokens));
       return { output, isHeld: problem.next === "await_approval" };
     }
+  }
+
+  #store(input: unknown, { toolCallId, messages }: SdkCall): Promise<boolean> {
+    const part = { type: "tool-call" as const, toolCallId, toolName: this.name, input };
+    return this.#binding.checkpoints.add(part, messages);
   }
 
   /** Adds each token that the transport sees to `tokens`. */
@@ -170,6 +178,16 @@ class BoundTool {
     const why = "The runtime stopped the call with an unexpected error.";
     return this.#tool.risk === "read" ? makeProblem("tool-failed", why) : outcomeUnknown(why);
   }
+}
+
+/** Tells apart even the calls of one step that have the same id. */
+function slotOf(input: unknown, { toolCallId, messages }: SdkCall): string {
+  return JSON.stringify([stepOf(toolCallId, messages), input]);
+}
+
+/** The answer to a call that is not sent. */
+function refusal(problem: ProblemError): Answer {
+  return { output: outputOf(problem.toJson()), isHeld: false };
 }
 
 /** A backend or a transport may quote the request's headers. */

@@ -3,9 +3,9 @@
 import { type Attempt, Failed, NotExecuted, Pending } from "../attempt.js";
 import type { Backend } from "../backend.js";
 import { Call } from "../call.js";
-import { onlyProblem } from "../errors.js";
+import { onlyProblem, ROUNDED } from "../errors.js";
 import { checkToolFunction } from "../guard.js";
-import { isObject, type Json, type JsonObject } from "../json.js";
+import { isObject, type Json, type JsonObject, mayBeRounded } from "../json.js";
 import { unwritable } from "../result.js";
 import { type Handler, Run, type ToolHooks } from "../run.js";
 import { fromStore, isToolResult, type ToolResult, toStore, withPlainNumbers } from "./results.js";
@@ -71,6 +71,9 @@ export class ToolCall {
       checkToolFunction(this.#name, tool.handler);
       // These numbers came from the SDK as floats, so they go back to it as the same floats.
       const plain = withPlainNumbers(authorized);
+      if (mayBeRounded(plain)) {
+        throw new RangeError(ROUNDED);
+      }
       const args = await this.#sdk.validateToolInput(tool, plain, this.#name);
       return (attempt) => this.#run(tool, args, attempt);
     } catch (error) {

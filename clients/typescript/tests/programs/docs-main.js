@@ -4,7 +4,7 @@ import assert from "node:assert/strict";
 
 import { Call } from "perpro";
 
-import { attemptIds, backend, http, load, payments } from "./docs-givens.js";
+import { attemptIds, backend, http, load, ordersUrl, payments } from "./docs-givens.js";
 
 const args = { order_id: "9917", amount: 200 };
 
@@ -13,6 +13,10 @@ const { delegation, send } = await import("./runtime.js");
 const refund = (by, step, given = args) =>
   delegation.call("orders/refund_order", given, by, { task: "docs", step });
 await assert.rejects(refund(send, "bad", {}), { name: "invalid-arguments" });
+
+// A Python runtime knows a problem by its type.
+const refused = await fetch(ordersUrl, { method: "POST" });
+assert.equal(refused.headers.get("content-type"), "application/problem+json");
 
 await import("./ai.js");
 const roles = (await load()).map((message) => message.role);
