@@ -58,7 +58,8 @@ class Office(Perpro):
         )
 
     def calls(self, *filters):
-        return self.log("--event", "decision", *filters)
+        """Oldest first. Reading the log also writes the entries that wait in a queue."""
+        return sorted(self.log("--event", "decision", *filters), key=lambda call: call["time"])
 
 
 class Task:

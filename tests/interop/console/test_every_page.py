@@ -33,6 +33,9 @@ def tour(office, olga):
     yield olga.press("Settle", within=card)
     yield olga.open("/console/agents")
     yield olga.press("Pause", within=olga.page.locator("details").first)
+    olga.open(office.run("login", "alice").strip())
+    olga.press("Sign in")
+    yield olga.open("/console")
 
 
 @pytest.fixture

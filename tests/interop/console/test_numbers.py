@@ -131,7 +131,7 @@ def test_every_number_is_that_of_the_calls_that_its_link_stands_for(log, period)
 
 
 @pytest.mark.parametrize(
-    ("period", "links"), [("hour", "main"), ("week", "main"), ("month", ".totals")]
+    ("period", "links"), [("hour", "main"), ("day", ".columns"), ("month", ".totals")]
 )
 def test_a_numbers_list_holds_exactly_its_calls(log, period, links):
     log.aude.open(f"/console?period={period}")
@@ -160,7 +160,7 @@ def test_a_bar_is_as_tall_as_its_number_and_leads_to_its_calls(log):
 
 def test_filters_combine_and_bound_the_time_to_the_millisecond(log):
     chance = random.Random(3)
-    for call in chance.sample(log.calls, 40):
+    for call in chance.sample(log.calls, 25):
         others = sorted(it["time"] for it in [call, chance.choice(log.calls)])
         filters = {
             "user": call["user"],

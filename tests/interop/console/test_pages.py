@@ -34,15 +34,17 @@ def test_activity_counts_each_result_and_ranks_the_busiest(tasks, aude):
 
 def test_activity_lists_the_latest_calls_with_how_each_ended(tasks, aude):
     aude.open("/console")
+    assert len(aude.texts(".rows tbody tr")) == 10
+
+    aude.follow("All calls")
 
     ends = aude.texts(".rows td:last-child strong")
-    assert ends == [
+    assert ends[:10] == [
         *["Waiting for approval", "Done", "Allowed", "Already done", "Done", "Approved", "Allowed"],
         *["Not run again", "In doubt: it may or may not have happened", "Rejected"],
     ]
     assert aude.texts(".rows td:nth-child(3)")[3] == "support-bot → refund-bot for alice"
-    aude.follow("All calls")
-    assert len(aude.texts(".rows tbody tr")) == 22
+    assert len(ends) == 22
 
 
 def test_a_call_shows_who_asked_why_who_approved_and_the_outcome(tasks, aude):
@@ -174,6 +176,34 @@ def test_what_is_no_call_or_task_is_not_found(office, tasks, aude):
             assert aude.open(f"/console/{kind}/{id}").status == 404, (kind, id)
 
 
+def test_calls_in_doubt_are_paged_oldest_first(new_office, browser):
+    with new_office.serving():
+        aude, task = sign_in(browser, new_office, AUDITOR), Task(new_office)
+        for order in range(27):
+            task.refund(1, str(order), outcome="UNKNOWN")
+
+        aude.open("/console/in-doubt")
+        first = aude.texts(".card .summary")
+        aude.follow("Later calls")
+
+        orders = [it.split()[-1] for it in first + aude.texts(".card .summary")]
+        assert (len(first), orders) == (25, [str(order) for order in range(27)])
+
+
+def test_a_call_with_a_foreign_token_is_shown_as_nobodys(new_office, browser):
+    with new_office.serving():
+        aude = sign_in(browser, new_office, AUDITOR)
+        fields = {"token": new_office.dev_token("alice"), "tool": "get_order", "arguments": {}}
+        new_office.post("/v1/authorize", "orders", json=fields)
+        [call] = new_office.calls()
+
+        aude.open(call_page(call))
+
+        assert facts(aude)["By"].startswith("Nobody known")
+        assert facts(aude)["The bundle said"].startswith("Nothing")
+        assert "Task" not in facts(aude)
+
+
 def test_a_policys_text_is_shown_only_while_its_bundle_is_loaded(new_office, browser):
     policies = new_office.folder / "policies/support.cedar"
     with new_office.serving():
@@ -197,6 +227,7 @@ def test_a_permit_is_never_counted_as_a_denying_policy(new_office, browser):
     with new_office.serving():
         aude = sign_in(browser, new_office, AUDITOR)
         Task(new_office, agent="refund-bot").read()
+        assert new_office.calls()[0]["problem"] == "agent-not-permitted"
 
         aude.open("/console")
 

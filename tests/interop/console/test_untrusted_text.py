@@ -69,9 +69,10 @@ def test_a_made_up_tools_number_leads_to_its_own_calls(new_office, browser, tool
         task.read()
         for tool in tools:
             task.call(f"orders/{tool}", {})
+        calls = new_office.calls()
 
         olga.open("/console")
 
         links = olga.page.locator(".columns section:first-child td:nth-child(2) a").all()
         lists = [all_listed(olga, link.get_attribute("href")) for link in links]
-        assert sorted(lists) == sorted([call["id"]] for call in new_office.calls())
+        assert sorted(lists) == sorted([call["id"]] for call in calls)
