@@ -12,6 +12,8 @@ from pathlib import Path
 
 import pytest
 
+import perpro
+
 REPOSITORY = Path(__file__).resolve().parents[3]
 PACKAGE = REPOSITORY / "clients" / "python"
 
@@ -171,3 +173,11 @@ class Server:
 
     def log(self, *filters):
         return [json.loads(line) for line in self.run("log", "--json", *filters).splitlines()]
+
+
+def outcome_of(tool, call):
+    """The call's result, or its problem's name."""
+    try:
+        return tool(call)
+    except perpro.ProblemError as problem:
+        return problem.name

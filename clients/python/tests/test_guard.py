@@ -5,6 +5,7 @@ from decimal import Decimal
 import pytest
 
 import perpro
+from harness import outcome_of
 from perpro import Call
 
 REFUND = {"order_id": "9917", "amount": 1200}
@@ -184,6 +185,15 @@ def test_a_call_whose_facts_fail_does_not_run(flavour, guard, token, facts):
     assert runs == []
 
 
+def test_arguments_that_only_perpro_can_read_do_not_skip_the_facts(flavour, guard, token):
+    runs = []
+    tool = flavour.tool(guard, "priced", lambda **it: runs.append(it) or it, facts=lambda _: [])
+    with pytest.raises(perpro.RefusedError, match="invalid-arguments"):
+        tool(Call(token, '{"price": 0e9999999999999999999999}', key="k"))
+    assert runs == []
+    assert tool(Call(token, '{"price": 0}', key="k"))["price"] == 0
+
+
 def test_a_wrong_secret_is_the_backends_fault_and_is_never_shown(server, token, caplog):
     caplog.set_level(logging.DEBUG)
     call = Call(token, REFUND, key="k")
@@ -225,13 +235,7 @@ def test_did_it_happen_settles_an_unknown_outcome(flavour, guard, token, answer,
         return answer
 
     tool = flavour.tool(guard, "refund_order", refund, did_it_happen=did_it_happen)
-
-    def outcome():
-        try:
-            return tool(Call(token, REFUND, key="k"))
-        except perpro.ProblemError as problem:
-            return problem.name
-
-    assert [outcome() for _ in range(3)] == ["outcome-unknown", expected, expected]
+    outcomes = [outcome_of(tool, Call(token, REFUND, key="k")) for _ in range(3)]
+    assert outcomes == ["outcome-unknown", expected, expected]
     assert asked == ran[:1] * (2 if expected == "outcome-unknown" else 1)
     assert len(set(ran)) == len(ran) == (2 if expected == "ran again" else 1)

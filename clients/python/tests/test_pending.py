@@ -1,5 +1,6 @@
 """Tools whose work ends later: `Pending` and `guard.complete`."""
 
+import asyncio
 import datetime
 import time
 from decimal import Decimal
@@ -145,9 +146,11 @@ def test_an_oversized_result_settles_the_key(flavour, guard, token):
 
 
 def test_what_is_no_outcome_is_refused(guard, proxy):
-    for slip in (OSError("No."), perpro.Pending(), perpro.Failed):
+    not_awaited = asyncio.sleep(0)
+    for slip in (OSError("No."), perpro.Pending(), perpro.Failed, not_awaited, lambda: 1):
         with pytest.raises(TypeError, match="outcome must be"):
             guard.complete("some-attempt-of-ours", slip)
+    not_awaited.close()
     with pytest.raises(ValueError, match="attempt_id is empty"):
         guard.complete("", "paid")
     with pytest.raises(ValueError, match="retry_after"):

@@ -18,6 +18,7 @@ import pytest
 from pydantic import BaseModel, Field, computed_field
 
 import perpro
+from harness import outcome_of
 from perpro import Call
 
 REFUND = {"order_id": "9917", "amount": 1200}
@@ -229,14 +230,8 @@ def test_the_result_of_did_it_happen(flavour, guard, token, answer, expected, is
         return answer()
 
     tool = flavour.tool(guard, "refund_order", fail(OSError()), did_it_happen=did_it_happen)
-
-    def outcome():
-        try:
-            return tool(Call(token, REFUND, key="k"))
-        except perpro.ProblemError as problem:
-            return problem.name
-
-    assert [outcome() for _ in range(3)] == ["outcome-unknown", expected, expected]
+    outcomes = [outcome_of(tool, Call(token, REFUND, key="k")) for _ in range(3)]
+    assert outcomes == ["outcome-unknown", expected, expected]
     assert len(asked) == (1 if is_settled else 2)
 
 

@@ -1,6 +1,7 @@
 """Settles a call from outside its tool, which has returned `Pending` or is about to."""
 
-from collections.abc import Iterator
+from collections.abc import Awaitable, Iterator
+from inspect import isroutine
 
 from ._attempt import Failed, NotExecuted, Pending
 from ._backend import Backend, raise_for_invalid_result
@@ -25,7 +26,7 @@ def _report_of(outcome: object, attempt_id: str) -> tuple[pb.Outcome, str]:
     if isinstance(outcome, NotExecuted):
         return pb.OUTCOME_NOT_EXECUTED, ""
     # Taken for a result, any of these would settle the call as a success, for good.
-    if isinstance(outcome, BaseException | Pending | type):
+    if isinstance(outcome, BaseException | Pending | type | Awaitable) or isroutine(outcome):
         raise TypeError("outcome must be a result, a Failed(...) or a NotExecuted(...)")
     result = list(outcome) if isinstance(outcome, Iterator) else outcome
     try:

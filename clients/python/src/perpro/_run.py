@@ -161,7 +161,10 @@ class Run:
     async def _prepare(self, allow: pb.AuthorizeResponse, attempt: Attempt) -> dict[str, Any]:
         try:
             arguments = _parse(allow.arguments_json)
-            if arguments is None:
+            # perpro can read some numbers that Python cannot. The facts were then left out, and a
+            # `forbid` may have been skipped.
+            lacks_facts = self._handler.facts is not None and _parse(self._arguments_json) is None
+            if arguments is None or lacks_facts:
                 raise make_problem(
                     "invalid-arguments", "A number is too long for this backend.", allow.decision_id
                 )
