@@ -18,14 +18,17 @@ class Scenario:
     mixed: bool = False
     """Whether each client's runtime also plays it with each other's backend."""
     only_backends: list[str] = field(default_factory=list)
+    not_for: list[str] = field(default_factory=list)
+    """The clients that play no part in it."""
     because: str = ""
-    """What the other clients' guards lack."""
+    """Why some clients are left out."""
     settings: dict[str, str] = field(default_factory=dict)
     """Top-level keys of `perpro.toml`, for a server of its own."""
 
     def __post_init__(self) -> None:
-        assert set(self.only_backends) <= set(CLIENTS), f"{self.name}: no such client"
-        assert bool(self.only_backends) == bool(self.because), f"{self.name}: say why"
+        named = {*self.only_backends, *self.not_for}
+        assert named <= set(CLIENTS), f"{self.name}: no such client"
+        assert bool(named) == bool(self.because), f"{self.name}: say why"
 
     def kills(self, process: str) -> bool:
         return any(step["do"] == "kill" and step["process"] == process for step in self.steps)
@@ -57,6 +60,7 @@ def load_cases() -> list[Case]:
         for table in document["scenario"]:
             scenario = Scenario(topic=path.stem, **table)
             for runtime, backend in itertools.product(CLIENTS, scenario.only_backends or CLIENTS):
-                if scenario.mixed or runtime == backend:
+                is_left_out = runtime in scenario.not_for or backend in scenario.not_for
+                if not is_left_out and (scenario.mixed or runtime == backend):
                     cases.append(Case(scenario, runtime, backend))
     return cases
