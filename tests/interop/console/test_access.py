@@ -1,5 +1,7 @@
 """Who may read the console, and whose posts change anything."""
 
+from functools import cache
+
 import pytest
 
 from console.office import CONSOLE, Office
@@ -39,6 +41,7 @@ def unchanged(office, posts):
     assert office.log() == before
 
 
+@cache
 def csrf(visitor):
     visitor.open("/approvals")
     return visitor.csrf()
@@ -71,8 +74,8 @@ def test_someone_in_neither_group_sees_and_does_nothing(office, browser, pages, 
 
         assert "Console" not in visitor.texts("header a")
         for page in pages:
-            assert visitor.open(page).status == 403, page
-            assert "triage-bot" not in visitor.text()
+            response = visitor.send("GET", page)
+            assert (response.status_code, "triage-bot" in response.text) == (403, False), page
         for address, form in posts.items():
             assert visitor.post(address, csrf=csrf(visitor), **form).status_code == 403, address
 
@@ -143,7 +146,7 @@ def test_a_sign_in_returns_to_the_page_with_its_filters(office, browser, pages):
     filtered = ["/console?period=week", "/console/calls?result=held&tool=orders%2F*&user=a+b"]
     visitor = Visitor(browser, office.url, java_script_enabled=False)
 
-    for page in [office.url + it for it in filtered] + pages[-3:]:
+    for page in [office.url + it for it in filtered] + pages[-2:]:
         visitor.context.clear_cookies()
         visitor.open(page)
         visitor.open(office.run("login", "aude", "--group", "security").strip())

@@ -101,6 +101,8 @@ def test_an_agent_is_paused_from_its_card_and_resumed(office, olga):
     assert last(office, "pause", "result", "agent", "by") == ["paused", "triage-bot", "olga"]
     assert answer(task.read()) == "paused"
 
+    olga.follow("Activity")
+    olga.follow("Something is paused")
     olga.press("Resume")
 
     assert "Nothing is paused." in olga.text()

@@ -36,7 +36,8 @@ def test_pages_say_what_they_lack_until_the_index_has_caught_up(new_office, brow
             f"/console/tasks/{calls[-1]['delegation_id']}",
             call_page(approved),
         ]
-        noticed = [it for it in pages if aude.open(it) and NOTICE in aude.text()]
+        for page in pages:
+            assert NOTICE in aude.send("GET", office.url + page).text, page
 
         past.psql(ledger, "ALTER TABLE perpro_log_segments DROP CONSTRAINT stuck")
         eventually(lambda: past.indexed_segments(office, ledger) >= 9, "the index")
@@ -44,4 +45,3 @@ def test_pages_say_what_they_lack_until_the_index_has_caught_up(new_office, brow
         assert (NOTICE in aude.text(), total()) == (False, len(calls))
         aude.open(call_page(approved))
         assert "sam approved" in aude.text()
-        assert noticed == pages

@@ -30,6 +30,8 @@ def test_activity_counts_each_result_and_ranks_the_busiest(tasks, aude):
     assert tools[:2] == ["orders/get_order 10 0", "orders/refund_order 8 0"]
     assert agents == ["support-bot 16 2", "triage-bot 6 0", "refund-bot 3 0"]
     assert policies == ["only-pending-orders-cancel 1 1"]
+    aude.follow("An outcome is in doubt")
+    assert aude.heading() == "In doubt"
 
 
 def test_activity_lists_the_latest_calls_with_how_each_ended(tasks, aude):
@@ -79,7 +81,7 @@ def test_a_retry_leads_to_the_call_that_it_repeats(tasks, aude):
     ("task", "index", "words"),
     [
         ("denied", 1, ["user-not-permitted", 'resource.status == "pending"', "never logged"]),
-        ("denied", 2, ["There is no such tool"]),
+        ("denied", 2, ["Denied: There is no such tool"]),
         ("denied", 3, ["sam rejected", "It was delivered on Monday."]),
         ("waiting", 2, ["Waiting for approval", "Nobody has answered."]),
         ("exposed", 2, ["Only observed: it would have been approval-required", "body, to"]),
@@ -102,6 +104,7 @@ def test_a_task_shows_its_calls_in_order_and_where_it_became_exposed(tasks, aude
     assert "orders/get_order Allowed Here it became exposed to private_data." in order
     assert "mail/read_inbox Allowed Here it became exposed to untrusted_content." in inbox
     assert "mail/send_email Done Only observed" in mail
+    assert mail.endswith("Here it first sent something out.")
 
 
 def test_in_doubt_lists_only_what_is_unknown(tasks, aude):
@@ -127,6 +130,16 @@ def test_agents_shows_what_policy_lets_each_reach_and_what_is_only_observed(task
     assert "orders Enforced" in aude.texts("main li")
     aude.follow("See what would have been stopped")
     assert aude.texts(".rows td:nth-child(2)") == ["mail/send_email"]
+
+
+def test_a_denials_row_names_its_policy_and_its_second(office, tasks, aude):
+    [call] = office.calls("--policy", "only-pending-orders-cancel")
+
+    aude.open("/console/calls?policy=only-pending-orders-cancel")
+
+    [row] = aude.texts(".rows tbody tr")
+    assert call["time"][11:19] in row
+    assert row.endswith("by only-pending-orders-cancel")
 
 
 def test_the_form_filters_and_keeps_what_was_typed(tasks, aude):
