@@ -37,6 +37,7 @@ pub struct Template {
     folder: Rc<TempDir>,
     users: Vec<Rc<str>>,
     outsider: Rc<str>,
+    has_console: bool,
 }
 
 impl Template {
@@ -57,7 +58,17 @@ impl Template {
             users.push(dev_token(&format!("user{number}"), &groups)?);
         }
         let outsider = dev_token("outsider", "guests")?;
-        Ok(Rc::new(Self { binary: PERPRO.into(), folder: folder.into(), users, outsider }))
+        Ok(Rc::new(Self {
+            binary: PERPRO.into(),
+            folder: folder.into(),
+            users,
+            outsider,
+            has_console: false,
+        }))
+    }
+
+    pub fn with_console(&self) -> Rc<Self> {
+        Rc::new(Self { has_console: true, ..self.clone() })
     }
 
     /// The same files and users, served by another build of perpro.
@@ -80,6 +91,13 @@ impl SetUp {
         let set_up = Self { folder: process::folder()?, template: Rc::clone(template), job };
         let contents = template.folder.path().join(".");
         process::output(Command::new("cp").arg("-a").arg(contents).arg(set_up.path()))?;
+        // Sealing is a row of its own, and builds from before it refuse its setting.
+        let settings_file = set_up.path().join("perpro.toml");
+        let mut settings = fs::read_to_string(&settings_file)?.replace("log_seal_key_file", "# ");
+        if template.has_console {
+            settings.push_str("\n[console]\nauditors = [\"security\"]\n");
+        }
+        fs::write(settings_file, settings)?;
         let policies = set_up.path().join("policies");
         let secret_in = |file: &str| -> Result<String> {
             let text = fs::read_to_string(policies.join(file))?;

@@ -150,6 +150,8 @@ impl Results {
             ("2,000 tools, to 200", rate(Huge, Changes), AtLeast(0.85)),
             ("Their load time, to that of 200", load, AtMost(15.0)),
             ("Peak MiB with 200 tools", peak, AtMost(100.0)),
+            ("Logged and sealed, to logged", rate(Sealed, All), AtLeast(0.9)),
+            ("Logged with the console, to logged", rate(Indexed, All), None),
             ("A path rule, to none", rate(PathRule, Path), AtLeast(0.85)),
             ("1,000 paths, to 10,000", rate(ThousandPaths, TenThousandPaths), AtMost(12.0)),
             ("A history for each user, to none", rate(UserHistory, Sqlite), AtLeast(0.7)),

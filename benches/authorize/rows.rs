@@ -17,6 +17,7 @@ use crate::{
 };
 
 const CHANGES_ONLY: &[(&str, &str)] = &[("PERPRO_DECISION_LOG", "changes")];
+const SEALED: &[(&str, &str)] = &[("PERPRO_LOG_SEAL_KEY_FILE", "secrets/log-seal.pem")];
 const WARM_UP: Duration = Duration::from_secs(1);
 /// How many loads run at once to fill a ledger. More requests in flight make larger commits, which
 /// fill it sooner.
@@ -32,6 +33,8 @@ pub enum Row {
     Small,
     Changes,
     All,
+    Sealed,
+    Indexed,
     Opa,
     Cerbos,
     NewTokens,
@@ -68,6 +71,8 @@ impl Row {
             Self::Huge => "perpro, 2,000 tools",
             Self::Changes => "perpro, reads not logged",
             Self::All => "perpro, every call logged",
+            Self::Sealed => "perpro, logged and sealed",
+            Self::Indexed => "perpro, logged, with the console",
             Self::Opa => "OPA",
             Self::Cerbos => "Cerbos",
             Self::NewTokens => "perpro, a new token each call",
@@ -152,6 +157,8 @@ impl Runner {
             Row::Huge => Self::perpro(template, Job::HUGE, CHANGES_ONLY).await?,
             Row::Changes => Self::perpro(template, Job::LARGE, CHANGES_ONLY).await?,
             Row::All => Self::perpro(template, Job::LARGE, &[]).await?,
+            Row::Sealed => Self::perpro(template, Job::LARGE, SEALED).await?,
+            Row::Indexed => Self::perpro(&template.with_console(), Job::LARGE, &[]).await?,
             Row::Opa | Row::OpaUncached => {
                 let Some(program) = &options.opa else { return Ok(None) };
                 let caches_tokens = row == Row::Opa;

@@ -4,10 +4,10 @@ from dataclasses import dataclass
 from statistics import median
 
 from load import Turn
-from servers import DIRECT, FASTMCP, NPM_PROXY, PERPRO, PYPI_PROXY
+from servers import DIRECT, FASTMCP, NPM_PROXY, PERPRO, PYPI_PROXY, TUNED_NPM_PROXY
 
 # The most that perpro's CPU time for a call may be, as a share of the peer's.
-TARGETS = {NPM_PROXY: 0.2, PYPI_PROXY: None, FASTMCP: None}
+TARGETS = {NPM_PROXY: 0.2, TUNED_NPM_PROXY: None, PYPI_PROXY: None, FASTMCP: None}
 
 
 @dataclass(frozen=True)

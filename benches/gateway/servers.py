@@ -20,6 +20,7 @@ HOST = "127.0.0.1"
 DIRECT = "direct, over stdio"
 PERPRO = "perpro"
 NPM_PROXY = "mcp-proxy (npm)"
+TUNED_NPM_PROXY = "mcp-proxy (npm), tuned"
 PYPI_PROXY = "mcp-proxy (PyPI)"
 FASTMCP = "FastMCP"
 
@@ -82,7 +83,8 @@ class Servers:
         rows = [
             await self._direct(),
             await self._gateway(),
-            await self._npm_proxy(),
+            await self._npm_proxy(NPM_PROXY),
+            await self._npm_proxy(TUNED_NPM_PROXY, "--server", "stream", "--no-eventStore"),
             await self._pypi_proxy(),
             await self._fastmcp(),
         ]
@@ -133,11 +135,11 @@ class Servers:
         token = log_in(url, f"{url}/mcp/fs", link)
         return Row(PERPRO, self._client(self._perpro_port, "/mcp/fs", token), self._file, process)
 
-    async def _npm_proxy(self) -> Row:
+    async def _npm_proxy(self, name: str, *tuning: str) -> Row:
         port = _free_port()
         program = self._peers / "npm-mcp-proxy/node_modules/.bin/mcp-proxy"
-        options = ["--host", HOST, "--port", str(port), "--server", "stream", "--no-eventStore"]
-        return await self._peer(NPM_PROXY, port, [str(program), *options, "--"])
+        options = ["--host", HOST, "--port", str(port), *tuning]
+        return await self._peer(name, port, [str(program), *options, "--"])
 
     async def _pypi_proxy(self) -> Row:
         port = _free_port()

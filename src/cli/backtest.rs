@@ -29,7 +29,8 @@ const EXAMPLES_PER_CHANGE: usize = 3;
 pub struct Args {
     /// The candidate bundle
     dir: PathBuf,
-    /// Read the calls from this output of `perpro log --json` or `perpro log export`, and not from the server
+    /// Read the calls from this output of `perpro log --json` or `perpro log export`, and not
+    /// from the server
     #[arg(long, value_name = "FILE")]
     log: Option<PathBuf>,
     #[command(flatten)]

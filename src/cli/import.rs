@@ -16,7 +16,8 @@ use super::{
 // The arguments of `perpro import`.
 #[derive(clap::Args)]
 pub struct Args {
-    /// An MCP tools/list result, bare or in its JSON-RPC envelope, or an OpenAPI 3 document in JSON or YAML; - for standard input
+    /// An MCP tools/list result, bare or in its JSON-RPC envelope, or an OpenAPI 3 document in
+    /// JSON or YAML; - for standard input
     #[arg(required_unless_present = "update")]
     file: Option<PathBuf>,
     /// The backend's name. Save the output as backends/NAME.toml

@@ -27,7 +27,8 @@ pub struct ToolList {
 }
 
 impl ToolList {
-    /// Reads a `tools/list` result, bare or in its envelope, or an OpenAPI document. `-` is standard input.
+    /// Reads a `tools/list` result, bare or in its envelope, or an OpenAPI document. `-` is
+    /// standard input.
     pub fn read(file: &Path) -> Result<Self> {
         let source = read_source(file)?;
         let document = parse(&source)?;
@@ -45,7 +46,11 @@ impl ToolList {
         let result = document.get("result").unwrap_or(&document);
         let tools = result.get("tools").unwrap_or(result).as_array();
         let tools = tools.ok_or_else(|| {
-            format!("{} has no \"tools\" list, so it is no tools/list result, and no \"openapi\" version", source.path)
+            format!(
+                "{} has no \"tools\" list, so it is no tools/list result, and no \"openapi\" \
+                 version",
+                source.path
+            )
         })?;
 
         let is_partial = result.get("nextCursor").is_some_and(|cursor| *cursor != Json::Null);

@@ -46,7 +46,7 @@ pub struct LogFilter {
     pub until: Option<Time>,
     /// Texts that an entry's JSON must hold.
     pub containing: Vec<String>,
-    /// Whether entries of [`Event::LATER_NAMES`] match too, when `event` names none.
+    /// Whether events that came after the first release match too, when `event` names none.
     pub has_all_events: bool,
 }
 
@@ -55,9 +55,10 @@ impl LogFilter {
         Self { has_all_events: true, ..Self::default() }
     }
 
-    /// The events that do not match, whatever else an entry holds.
-    pub(super) fn hidden_events(&self) -> &'static [&'static str] {
-        if self.has_all_events || !self.event.is_empty() { &[] } else { &Event::LATER_NAMES }
+    /// The only events that match, whatever else an entry holds. Empty if any may.
+    pub(super) fn only_events(&self) -> &'static [&'static str] {
+        let takes_any = self.has_all_events || !self.event.is_empty();
+        &Event::NAMES[..if takes_any { 0 } else { Event::FIRST_RELEASED }]
     }
 
     /// Each member of an entry that can be asked for, with the value that it must have.

@@ -38,8 +38,9 @@ impl Event {
         "pause",
         "bundle",
     ];
-    /// The first release's readers stop at these, so they are sent only to those who ask.
-    pub const LATER_NAMES: [&str; 2] = ["pause", "bundle"];
+    /// How many of those the first release has. Its readers stop at any other, so those are sent
+    /// only to a reader who asks.
+    pub const FIRST_RELEASED: usize = 7;
 
     pub fn name(self) -> &'static str {
         Self::NAMES.get(self as usize).unwrap_or(&"unknown")
@@ -143,6 +144,11 @@ impl AuditEntry {
         let Json::Object(mut members) = json else {
             return Err("not a JSON object".into());
         };
+        // Its members may mean something else than they do here.
+        if members.get("event").and_then(Json::as_str).is_some_and(|it| !Event::NAMES.contains(&it))
+        {
+            members.retain(|name, _| ["id", "time", "event"].contains(&name.as_str()));
+        }
         let arguments = members.remove("arguments");
         let authorization_details = members.remove("authorization_details");
         let rest = serde_json::from_str(&Json::Object(members).to_string())

@@ -1,6 +1,6 @@
 //! The console's index of the log. The log is cut into segments of equal length. Once one is
-//! settled, the index gains a list of its entries for each facet, and its calls are added to counts.
-//! All of it is made from the log alone, away from any decision.
+//! settled, the index gains a list of its entries for each facet, and its calls are added to
+//! counts. All of it is made from the log alone, away from any decision.
 
 use std::collections::{BTreeMap, HashMap};
 
@@ -73,6 +73,20 @@ impl Facet {
         let kinds = [FacetKind::Result, FacetKind::Tool, FacetKind::Agent, FacetKind::Policy];
         self.0.len() <= MAX_BYTES && kinds.into_iter().any(|kind| self.name_as(kind).is_some())
     }
+}
+
+/// The pairs among these facets that the pages' own links search by. Each has its own postings,
+/// since two facets that are in every segment may seldom be in one entry.
+pub fn pairs(facets: &[Facet]) -> Vec<Facet> {
+    use FacetKind::{Agent, Result, Tool};
+    let of_kind = |kind| facets.iter().filter(move |facet| facet.name_as(kind).is_some());
+    let mut pairs = Vec::new();
+    for [one, other] in [[Result, Tool], [Result, Agent], [Agent, Tool]] {
+        for first in of_kind(one) {
+            pairs.extend(of_kind(other).map(|second| Facet(format!("{} {}", first.0, second.0))));
+        }
+    }
+    pairs
 }
 
 /// What became of a call, as the console's chart groups it.
@@ -158,7 +172,7 @@ impl Indexed {
         ];
         let chain = self.actors.iter().chain([&self.agent]);
         named.extend(chain.map(|agent| (FacetKind::Agent, agent.as_str())));
-        if *problem == self.verdict && problem != ProblemType::ApprovalRequired.name() {
+        if is_denied_by_policy(&self.problem, &self.observed, &self.verdict) {
             named.extend(self.policies.iter().map(|id| (FacetKind::Policy, id.as_str())));
         }
         let named = named.into_iter().filter(|(_, name)| !name.is_empty());
@@ -178,6 +192,11 @@ impl Indexed {
         let count = Count { calls: 1, denied: (self.call_result() == CallResult::Denied).into() };
         facets.into_iter().filter(Facet::is_counted).map(move |facet| (facet, count))
     }
+}
+
+/// Whether a call's deciding policies denied it, or would have. These are its entry's members.
+pub fn is_denied_by_policy(problem: &str, observed: &str, verdict: &str) -> bool {
+    [problem, observed].contains(&verdict) && verdict != ProblemType::ApprovalRequired.name()
 }
 
 /// How many calls had a facet.
@@ -227,7 +246,7 @@ impl SegmentBuilder {
         self.times = Some((first.min(entry.time), last.max(entry.time)));
         let offset = (position - 1).rem_euclid(SEGMENT_LENGTH) as u16;
         let facets = entry.facets();
-        for facet in &facets {
+        for facet in facets.iter().chain(&pairs(&facets)) {
             match self.offsets.get_mut(facet) {
                 Some(offsets) => offsets.push(offset),
                 None => drop(self.offsets.insert(facet.clone(), vec![offset])),

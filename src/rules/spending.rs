@@ -68,8 +68,9 @@ impl Charges {
         self.0.push(charge);
     }
 
-    /// Adds what the call counts toward one of `agent`'s budgets. The error is of a call that breaks
-    /// the budget whatever has been spent. Its charges are added too, for a backend that observes.
+    /// Adds what the call counts toward one of `agent`'s budgets. The error is of a call that
+    /// breaks the budget whatever has been spent. Its charges are added too, for a backend that
+    /// observes.
     pub fn add_budget(
         &mut self,
         user: &str,

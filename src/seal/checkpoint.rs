@@ -34,6 +34,10 @@ pub struct Checkpoint {
     /// The last checkpoint that retention removed, with its range, as this one was stored.
     #[serde(default, skip_serializing_if = "is_default")]
     pub removed: i64,
+    /// With `removed`: the time up to which entries had expired. It shows when ranges that were
+    /// made to look old were removed in place of new ones.
+    #[serde(default, skip_serializing_if = "is_default", with = "rfc3339")]
+    pub expired: Time,
     pub key_id: String,
 }
 

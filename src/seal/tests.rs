@@ -25,10 +25,12 @@ fn export(key: &SealKey, sizes: &[usize], removed: i64) -> Vec<String> {
         let checkpoint = Checkpoint {
             number,
             began: Time(1500),
+            latest: Time(number),
             previous,
             entries: *size,
             sha256: hash.finish(),
             removed: if number == sizes.len() as i64 { removed } else { 0 },
+            expired: Time(removed),
             key_id: key.public.id.clone(),
             ..Checkpoint::default()
         };
@@ -143,6 +145,17 @@ fn a_chain_may_begin_only_where_retention_or_a_kept_checkpoint_says() {
     assert_eq!(verify(&key, &lines[4..], Some(&lines[3])).fault_count, 0);
     let of_other_chain = &export(&key, &[2, 0], 0)[3];
     assert_eq!(verify(&key, &lines[4..], Some(of_other_chain)).fault_count, 2);
+}
+
+#[test]
+fn retention_excuses_only_a_kept_checkpoint_that_had_expired() {
+    let key = key();
+    let lines = export(&key, &[1, 1, 1, 1], 2);
+    assert_eq!(verify(&key, &lines[4..], Some(&lines[1])).fault_count, 0);
+    let old = Checkpoint::read_unchecked(&lines[1]).unwrap();
+    let recent = Checkpoint { latest: Time(3), ..old }.sign(&key);
+    let faults = verify(&key, &lines[4..], Some(&recent)).faults;
+    assert!(faults[0].contains("retention has removed only"), "{faults:?}");
 }
 
 #[test]

@@ -18,7 +18,7 @@ const MAX_FAULTS_KEPT: usize = 100;
 pub struct Verifier {
     keys: Vec<PublicKey>,
     /// Checkpoints that were kept elsewhere, and have not come yet.
-    kept: Vec<Link>,
+    kept: Vec<Kept>,
     /// The start of each line's hash, which is enough to know a repeat by.
     seen: HashSet<[u8; 16]>,
     line_number: usize,
@@ -27,6 +27,8 @@ pub struct Verifier {
     last: Option<Link>,
     /// The last checkpoint that retention is known to have removed.
     removed: i64,
+    /// Nothing that retention removed was later than this.
+    expired: Time,
     summary: Summary,
 }
 
@@ -34,6 +36,13 @@ pub struct Verifier {
 struct Link {
     number: i64,
     hash: String,
+}
+
+/// A checkpoint that was kept elsewhere.
+struct Kept {
+    number: i64,
+    hash: String,
+    latest: Time,
 }
 
 /// The entries since the last checkpoint.
@@ -60,6 +69,8 @@ pub struct Summary {
     /// The lines that those stand between.
     pub predating_lines: Option<[usize; 2]>,
     pub sealing_began: Option<String>,
+    /// The time up to which retention has removed entries.
+    pub removed_until: Option<String>,
     pub first_checkpoint: i64,
     /// The id and the time of the first entry that is sealed.
     pub first_entry: Option<[String; 2]>,
@@ -80,14 +91,15 @@ impl Verifier {
             first: None,
             last: None,
             removed: 0,
+            expired: Time::default(),
             summary: Summary::default(),
         }
     }
 
     /// Takes a checkpoint that was kept elsewhere, and that the export must therefore hold.
     pub fn expect(&mut self, line: &str) -> Result<(), String> {
-        let checkpoint = self.read_signed(line)?;
-        self.kept.push(Link { number: checkpoint.number, hash: hash_of(line) });
+        let Checkpoint { number, latest, .. } = self.read_signed(line)?;
+        self.kept.push(Kept { number, hash: hash_of(line), latest });
         Ok(())
     }
 
@@ -138,6 +150,7 @@ impl Verifier {
             self.fault(format!("{place}: {why}"));
         }
         self.removed = self.removed.max(checkpoint.removed);
+        self.expired = self.expired.max(checkpoint.expired);
         self.summary.checkpoints += 1;
         self.summary.last_checkpoint = self.summary.last_checkpoint.max(checkpoint.number);
         self.summary.last_sealed_at = Some(checkpoint.time.to_string());
@@ -162,7 +175,7 @@ impl Verifier {
 
     fn check_link(&mut self, checkpoint: &Checkpoint, hash: &str) -> Result<(), String> {
         let number = checkpoint.number;
-        let kept: Vec<Link> = self.kept.extract_if(.., |it| it.number == number).collect();
+        let kept: Vec<Kept> = self.kept.extract_if(.., |it| it.number == number).collect();
         if kept.iter().any(|it| it.hash != hash) {
             return Err(format!("checkpoint {number} is not the one that was kept"));
         }
@@ -217,11 +230,18 @@ impl Verifier {
         let before = first.number - 1;
         let mut is_start_known = before <= self.removed;
         self.summary.first_checkpoint = first.number;
-        for Link { number, hash } in std::mem::take(&mut self.kept) {
+        self.summary.removed_until = (self.removed > 0).then(|| self.expired.to_string());
+        for Kept { number, hash, latest } in std::mem::take(&mut self.kept) {
             if number > before {
                 let last = self.summary.last_checkpoint;
                 self.fault(format!(
                     "checkpoint {number}, which was kept, is missing; the last one here is {last}"
+                ));
+            } else if number <= self.removed && latest > self.expired {
+                self.fault(format!(
+                    "checkpoint {number}, which was kept, is missing; it reaches {latest}, and \
+                     retention has removed only entries up to {}",
+                    self.expired
                 ));
             } else if number < before {
                 self.summary.notes.push(format!(

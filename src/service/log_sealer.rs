@@ -69,7 +69,8 @@ impl LogSealer {
         let start = last.as_ref().map_or(0, |last| last.log_end);
         let mut page =
             self.ledger.next_entries(Page { after: start, size: ENTRIES_PER_RANGE }).await?;
-        let expired = self.expired_ranges(!page.entries.is_empty()).await?;
+        let expiry = self.clock.now() - self.retention;
+        let expired = self.expired_ranges(expiry, !page.entries.is_empty()).await?;
         if page.entries.is_empty() && expired.is_none() {
             return Ok(false);
         }
@@ -77,12 +78,16 @@ impl LogSealer {
         let repeats = self.ledger.repeated_entries(start, end).await?;
         page.entries.retain(|entry| !repeats.contains(&entry.position));
 
-        let removed = expired.as_ref().map_or(0, |expired| expired.number);
-        let content = Checkpoint { removed, ..self.checkpoint(last.as_ref(), &page.entries) };
+        let mut content = self.checkpoint(last.as_ref(), &page.entries);
+        if let Some(expired) = &expired {
+            content.removed = expired.number;
+            content.expired = expiry;
+        }
+        let has_more = page.more || expired.is_some();
         let line = content.sign(&self.key);
         let checkpoint = NewCheckpoint { line, content, log_end: Some(end) };
         let is_stored = self.ledger.run(AddCheckpoint { checkpoint, repeats, expired }).await?;
-        Ok(page.more || removed > 0 || !is_stored)
+        Ok(has_more || !is_stored)
     }
 
     fn checkpoint(
@@ -98,9 +103,9 @@ impl LogSealer {
         };
         // Whoever can write to the ledger must not be able to make a range look old.
         let latest_before = match last {
-            Some(last) => {
-                Checkpoint::read(&last.line, &self.key.public).map_or(now, |it| it.latest)
-            }
+            Some(last) => Checkpoint::read(&last.line, &self.key.public)
+                .filter(|signed| signed.number == last.number)
+                .map_or(now, |signed| signed.latest),
             None => Time(0),
         };
         let times = entries.iter().map(|entry| Heading::time_of(&entry.item).unwrap_or(now));
@@ -116,14 +121,19 @@ impl LogSealer {
             last_id: heading(entries.last()).id,
             sha256: hash.finish(),
             removed: 0,
+            expired: Time::default(),
             key_id: self.key.public.id.clone(),
         }
     }
 
     /// The last of the oldest ranges that have expired, as many as one transaction should remove.
     /// Ranges without entries go only along with other work, or each removal would lead to another.
-    async fn expired_ranges(&self, has_other_work: bool) -> Result<Option<StoredCheckpoint>> {
-        let Some(horizon) = self.last_expired().await? else { return Ok(None) };
+    async fn expired_ranges(
+        &self,
+        expiry: Time,
+        has_other_work: bool,
+    ) -> Result<Option<StoredCheckpoint>> {
+        let Some(horizon) = self.last_expired(expiry).await? else { return Ok(None) };
         let oldest = self.ledger.checkpoints(Page { after: 0, size: RANGES_PER_REMOVAL }).await?;
         let mut expired = Vec::new();
         let mut entries = 0_usize;
@@ -139,17 +149,16 @@ impl LogSealer {
         Ok(expired.pop().filter(|_| is_due))
     }
 
-    /// The number up to which ranges have expired. Only what this key signed is believed.
-    async fn last_expired(&self) -> Result<Option<i64>> {
+    /// The number up to which ranges end by `expiry`. Only what this key signed is believed.
+    async fn last_expired(&self, expiry: Time) -> Result<Option<i64>> {
         let key = &self.key.public;
-        let found =
-            self.ledger.checkpoint_until(&key.id, self.clock.now() - self.retention).await?;
+        let found = self.ledger.checkpoint_until(&key.id, expiry).await?;
         let Some(signed) = found.and_then(|it| Checkpoint::read(&it.line, key)) else {
             return Ok(None);
         };
         // Both clocks must agree, since one that was wrong when this replica started is believed.
-        let now = self.ledger.run(TellTime).await?.min(self.clock.now());
-        let has_expired = signed.latest <= now - self.retention && !self.clock.has_just_jumped();
+        let expiry = expiry.min(self.ledger.run(TellTime).await? - self.retention);
+        let has_expired = signed.latest <= expiry && !self.clock.has_just_jumped();
         Ok(has_expired.then_some(signed.number))
     }
 }

@@ -291,16 +291,27 @@ impl<'a> CallAuthorization<'a> {
         Ok(Permitted { tool, charges, approval: None })
     }
 
-    /// `None` through the gateway, which sends no call that it does not know, and for an agent that
-    /// no longer has the backend.
+    /// `None` through the gateway, which sends no call that it does not know.
     fn undeclared_tool(&self) -> Option<Arc<Tool>> {
-        let ReceivedCall { backend, call, tool_id, .. } = self.received;
-        let agent = backend.bundle().agents.get(self.claims.agent())?;
+        let ReceivedCall { call, tool_id, .. } = self.received;
         let is_name = !call.tool.is_empty() && tool_id.len() <= MAX_LOGGED_CHARS;
-        if !is_name || call.relayed.is_some() || !agent.backends.contains(&backend.name) {
+        if !is_name || call.relayed.is_some() || !self.has_scope_to_write() {
             return None;
         }
         Tool::undeclared(ToolId::parse(tool_id)).map(Arc::new)
+    }
+
+    /// An undeclared tool counts as a write, so a token that may only read must not reach it. That
+    /// can be told only where the backend declares a tool that changes state.
+    fn has_scope_to_write(&self) -> bool {
+        let backend = self.received.backend;
+        let Some(agent) = backend.bundle().agents.get(self.claims.agent()) else { return false };
+        let is_own_write = |tool: &&Tool| tool.backend == backend.name && tool.risk != Risk::Read;
+        let mut writes = backend.bundle().tools().filter(is_own_write).peekable();
+        match writes.peek() {
+            None => agent.backends.contains(&backend.name),
+            Some(_) => writes.any(|it| agent.reaches(it) && self.claims.scopes.contains(&it.scope)),
+        }
     }
 
     /// The histories that arguments which break their schema can still be recorded in.

@@ -120,6 +120,7 @@ fn the_reference_has_every_setting_and_no_other() {
         ("perpro.toml", "perpro.toml", ""),
         ("[limits]", "perpro.toml", "[limits]"),
         ("[webhook]", "perpro.toml", "[webhook]"),
+        ("[console]", "perpro.toml", "[console]"),
         ("[mcp]", "perpro.toml", "[mcp]"),
         ("[upstreams.NAME]", "perpro.toml", "[upstreams.x]"),
         ("[issuers.NAME]", "perpro.toml", "[issuers.x]"),

@@ -160,8 +160,11 @@ async fn a_backtest_reports_what_would_change_and_what_it_cannot_judge() {
     ] {
         server.authorize(request).await;
     }
-    let unchanged =
-        ["No decision would change.", "Of 5 logged calls, 0 would change and 4 would not."];
+    let unchanged = [
+        "Judged 4 of 5; orders/cancel_order: 0 of 1",
+        "None of those that were judged",
+        "Of 5 logged calls, 0 would change and 4 would not.",
+    ];
     server.run("backtest policies --fail-on-change").assert_exit(0, &unchanged);
 
     server.copy_bundle("candidate");

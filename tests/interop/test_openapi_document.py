@@ -109,7 +109,7 @@ def registered_routes():
     """The routes in the source, besides the pages'."""
     routes = set()
     for file in SOURCE.rglob("*.rs"):
-        if file.parent.name == "pages":
+        if "pages" in file.parts:
             continue
         text = file.read_text()
         assert not re.search(r"\.(nest|nest_service|route_service)\(", text), file

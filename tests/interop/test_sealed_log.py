@@ -508,6 +508,7 @@ def test_retention_leaves_a_log_that_verifies(perpro, ledger):
         assert begins in perpro.run("log", "verify")
         said = perpro.run("log", "verify", "--checkpoint", save(perpro, "kept.jsonl", early))
         assert "from before the chain begins" in said
+        assert "Retention has removed entries" in said
 
         behind = perpro.attempt("log", "export", "--cursor-file", "behind")
         assert (behind.returncode, behind.stdout.splitlines()) == (0, lines)

@@ -108,7 +108,7 @@ pub async fn register(State(api): ApiState, headers: HeaderMap, body: Bytes) -> 
     let mut response = respond(
         &api.config,
         registered.map(|(id, metadata)| {
-            // RFC 7591 section 3.2.1: the server may put its own values in place of those asked for.
+            // RFC 7591 section 3.2.1: the server may put its own values in place of these.
             let mut client = json!(metadata);
             client["client_id"] = id.into();
             client["client_id_issued_at"] = api.clock.now().seconds().into();

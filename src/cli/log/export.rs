@@ -45,7 +45,7 @@ pub async fn run(args: Args, operator: &Operator, context: &Context) -> Result {
                 Some(admin) => admin,
                 None => admin.insert(operator.connect(context).await?),
             };
-            next_page(admin, &request, out).await
+            next_page(admin, &request, cursor_file, out).await
         };
         let page = match args.follow {
             true => reconnection.after(page.await, out).await?,
@@ -73,13 +73,18 @@ pub async fn run(args: Args, operator: &Operator, context: &Context) -> Result {
 pub async fn next_page(
     admin: &mut Admin,
     request: &ExportLogRequest,
+    cursor_file: Option<&Path>,
     out: &Output,
 ) -> Result<ExportLogResponse> {
-    let page = match admin.export_log(request.clone()).await {
-        Err(status) if status.code() == tonic::Code::Unimplemented => {
+    let page = match (admin.export_log(request.clone()).await, cursor_file) {
+        (Err(status), Some(path)) if status.code() == tonic::Code::InvalidArgument => {
+            let advice = "delete it to begin again from the oldest entry";
+            return Err(format!("{} holds no export's cursor; {advice}", path.display()).into());
+        }
+        (Err(status), _) if status.code() == tonic::Code::Unimplemented => {
             return Err("this server is too old to export its log; upgrade it first".into());
         }
-        page => page?.into_inner(),
+        (page, _) => page?.into_inner(),
     };
     if !page.warning.is_empty() {
         out.note(&format!("warning: {}", visible(&page.warning)));

@@ -55,7 +55,8 @@ pub struct MoreFilters {
     #[arg(long, value_parser = Event::NAMES)]
     event: Option<String>,
     /// Only this decision or outcome (such as deny), or this problem (such as limit-exceeded)
-    #[arg(long, aliases = ["decision", "problem"], value_parser = names::result, value_name = "NAME")]
+    #[arg(long, aliases = ["decision", "problem"], value_name = "NAME")]
+    #[arg(value_parser = names::result)]
     result: Option<String>,
     /// Only what this operator, approver or user did
     #[arg(long, value_name = "NAME")]
@@ -80,6 +81,8 @@ pub struct Matcher {
     more: MoreFilters,
     /// The delegations that `--task` is known to name. Only an exchange has a task's name.
     tasks: BTreeSet<String>,
+    /// Whether more of them may begin, so that no exchange may be filtered out before it is seen.
+    awaits_tasks: bool,
 }
 
 impl Matcher {
@@ -101,10 +104,16 @@ impl Matcher {
                 return Err(Failure::Usage(why));
             }
         }
+        let is_other = |flag, only| given(flag).is_some_and(|it| it != only);
+        if more.observed && (is_other(&more.result, "allow") || is_other(&more.event, "decision")) {
+            let why = "an observed call is a decision with the result allow; to see what would \
+                       have stopped it, add --count-by observed";
+            return Err(Failure::Usage(why.into()));
+        }
         if filter.delegation.is_none() {
             filter.delegation = filter.task.take_if(|task| is_id(task)).map(|id| id.to_lowercase());
         }
-        Ok(Self { filter, more, tasks: BTreeSet::new() })
+        Ok(Self { filter, more, tasks: BTreeSet::new(), awaits_tasks: false })
     }
 
     /// Looks for the delegations that `--task` names, which may have begun before `--since`.
@@ -122,7 +131,7 @@ impl Matcher {
         };
         read_to_end(admin, &mut request, out, |text| self.accepts(&text).map(drop)).await?;
         match self.tasks.len() {
-            _ if may_begin_later => {}
+            _ if may_begin_later => self.awaits_tasks = true,
             0 => return Err(format!("the log has no task named {}", quote(&task)).into()),
             1 if self.filter.delegation.is_none() => {
                 self.filter.delegation = self.tasks.first().cloned()
@@ -136,6 +145,10 @@ impl Matcher {
     pub fn request(&self) -> ReadLogRequest {
         let Self { filter, more, .. } = self;
         let text = |flag: &Option<String>| flag.clone().unwrap_or_default();
+        if self.awaits_tasks {
+            let start_time = filter.since.map(timestamp);
+            return ReadLogRequest { user: text(&filter.user), start_time, ..whole_pages() };
+        }
         let quoted = [&filter.agent, &filter.policy, &more.by].into_iter().filter_map(given);
         let mut containing: Vec<String> = quoted.map(|name| json!(name).to_string()).collect();
         if more.observed {
@@ -166,7 +179,7 @@ impl Matcher {
 
     /// Entries must come in the log's order.
     pub fn matches(&mut self, entry: &AuditEntry) -> bool {
-        let Self { filter, more, tasks } = self;
+        let Self { filter, more, tasks, .. } = self;
         if given(&filter.task) == Some(&entry.task) {
             tasks.insert(entry.delegation_id.clone());
         }
@@ -183,6 +196,9 @@ impl Matcher {
             && (given(&filter.policy).is_none() || is_among(&filter.policy, &entry.policies))
             && filter.since.is_none_or(|since| since <= entry.time)
             && filter.until.is_none_or(|until| entry.time < until)
+            && is(&more.event, entry.event.name())
+            && (is(&more.result, &entry.result) || is(&more.result, &entry.problem))
+            && is(&more.trace, &entry.trace_id)
             && is(&more.by, &entry.by)
             && (!more.observed || !entry.observed.is_empty())
     }

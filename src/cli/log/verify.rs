@@ -56,7 +56,7 @@ pub async fn run(mut args: Args, operator: &Operator, context: &Context) -> Resu
         let mut request =
             ExportLogRequest { include_unsealed: true, ..ExportLogRequest::default() };
         loop {
-            let page = next_page(&mut admin, &request, out).await?;
+            let page = next_page(&mut admin, &request, None, out).await?;
             page.lines.iter().for_each(|line| verifier.add(line));
             request.cursor = page.cursor;
             if !page.more {
@@ -103,7 +103,8 @@ fn describe(summary: &Summary, has_kept_checkpoint: bool, out: &Output) -> Vec<S
         ));
     } else {
         lines.push(format!(
-            "{} {sealed}, in checkpoints {first_checkpoint} to {last_checkpoint}. The last was sealed at {}.",
+            "{} {sealed}, in checkpoints {first_checkpoint} to {last_checkpoint}. \
+             The last was sealed at {}.",
             out.paint(Tone::Good, "Verified"),
             summary.last_sealed_at.as_deref().unwrap_or_default()
         ));
@@ -111,11 +112,14 @@ fn describe(summary: &Summary, has_kept_checkpoint: bool, out: &Output) -> Vec<S
         let entry = first.map(|[id, time]| format!(", with the entry {} of {time}", visible(id)));
         let entry = entry.unwrap_or_default();
         lines.push(format!("The chain begins at checkpoint {first_checkpoint}{entry}."));
+        if let Some(time) = &summary.removed_until {
+            lines.push(format!("Retention has removed entries from up to {time}."));
+        }
     }
     if let (Some([first, last]), Some(began)) = (summary.predating_lines, &summary.sealing_began) {
         lines.push(format!(
-            "Entries that predate sealing: {}, in lines {first} to {last}. They were sealed as they \
-             stood at {began}.",
+            "Entries that predate sealing: {}, in lines {first} to {last}. They were sealed as \
+             they stood at {began}.",
             summary.predating
         ));
     }

@@ -69,7 +69,8 @@ impl<'de> Visitor<'de> for ToJson {
         f.write_str("a value that JSON has")
     }
 
-    visit_numbers!(visit_i64: i64, visit_u64: u64, visit_i128: i128, visit_u128: u128, visit_f64: f64);
+    visit_numbers!(visit_i64: i64, visit_u64: u64, visit_f64: f64);
+    visit_numbers!(visit_i128: i128, visit_u128: u128);
 
     fn visit_unit<E>(self) -> Result<Json, E> {
         Ok(Json::Null)

@@ -20,7 +20,8 @@ use crate::{
 /// Tests an entry against a filter, whose [`Conditions`] are parameters 1 to 6.
 const MATCHES: &str = "at >= $1 AND at < $2 AND ($3::BYTEA IS NULL OR id = $3)
     AND NOT EXISTS (SELECT FROM unnest($4::BYTEA[]) AS wanted WHERE position(wanted IN facets) = 0)
-    AND NOT EXISTS (SELECT FROM unnest($5::BYTEA[]) AS hidden WHERE position(hidden IN facets) > 0)
+    AND (cardinality($5::BYTEA[]) = 0
+         OR EXISTS (SELECT FROM unnest($5) AS event WHERE position(event IN facets) > 0))
     AND NOT EXISTS (SELECT FROM unnest($6::TEXT[]) AS part WHERE position(part IN body) = 0)";
 
 /// A filter, as [`MATCHES`] takes it.
@@ -29,7 +30,7 @@ struct Conditions<'a> {
     until: i64,
     id: Option<Vec<u8>>,
     wanted: Vec<Vec<u8>>,
-    hidden: Vec<Vec<u8>>,
+    events: Vec<Vec<u8>>,
 }
 
 impl<'a> Conditions<'a> {
@@ -39,15 +40,15 @@ impl<'a> Conditions<'a> {
             until: filter.until.unwrap_or(Time::NEVER).0,
             id: (!filter.id.is_empty()).then(|| stored_name(&filter.id)),
             wanted: facets(filter.facets()),
-            hidden: facets(filter.hidden_events().iter().map(|name| ("event", *name))),
+            events: facets(filter.only_events().iter().map(|name| ("event", *name))),
         }
     }
 
     /// The parameters, with a query's own `numbers` from 7 on.
     fn followed_by(&'a self, numbers: &'a [i64]) -> Vec<&'a (dyn ToSql + Sync)> {
-        let Self { filter, until, id, wanted, hidden } = self;
+        let Self { filter, until, id, wanted, events } = self;
         let own: [&(dyn ToSql + Sync); 6] =
-            [&filter.since.0, until, id, wanted, hidden, &filter.containing];
+            [&filter.since.0, until, id, wanted, events, &filter.containing];
         own.into_iter().chain(numbers.iter().map(|number| number as _)).collect()
     }
 }

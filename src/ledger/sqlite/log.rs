@@ -42,8 +42,11 @@ pub fn search(db: &Connection, filter: &LogFilter, page: Page) -> Result<LogPage
         "SELECT position, body FROM log
          WHERE {matches} AND position > ? AND position <= ? ORDER BY position"
     ))?;
-    let found =
-        statement.query_and_then(params_from_iter(values), |row| Ok((row.get(0)?, row.get(1)?)))?;
+    let found = statement.query_and_then(params_from_iter(values), |row| {
+        // An entry that was tampered with must still reach a verifier.
+        let body = row.get_ref(1)?.as_bytes().map_err(rusqlite::Error::from)?;
+        Ok((row.get(0)?, String::from_utf8_lossy(body).into_owned()))
+    })?;
     LogPage::gather(found, page.size, end, last)
 }
 
@@ -143,8 +146,8 @@ fn conditions(filter: &LogFilter) -> (String, Vec<Value>) {
         };
         values.push(value.to_owned().into());
     }
-    if let hidden @ [_, ..] = filter.hidden_events() {
-        sql += &format!(" AND body ->> 'event' NOT IN ('{}')", hidden.join("', '"));
+    if let events @ [_, ..] = filter.only_events() {
+        sql += &format!(" AND body ->> 'event' IN ('{}')", events.join("', '"));
     }
     (sql, values)
 }

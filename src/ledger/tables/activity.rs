@@ -84,9 +84,11 @@ pub fn add(dialect: Dialect, segment: Segment) -> Result<Vec<Write>> {
             let positions = Param::Integers(positions.collect());
             statements.push(statement!(sql, positions, Param::Blobs(offsets.collect()), last_at));
             let sql = "INSERT INTO perpro_log_tallies AS old (span, ends, facet, calls, denied)
-                       SELECT * FROM unnest($1::BIGINT[], $2::BIGINT[], $3::TEXT[], $4::BIGINT[], $5::BIGINT[])
+                       SELECT * FROM unnest($1::BIGINT[], $2::BIGINT[], $3::TEXT[],
+                                            $4::BIGINT[], $5::BIGINT[])
                        ON CONFLICT (span, ends, facet) DO UPDATE
-                       SET calls = old.calls + excluded.calls, denied = old.denied + excluded.denied";
+                       SET calls = old.calls + excluded.calls,
+                           denied = old.denied + excluded.denied";
             statements.push(statement!(
                 sql,
                 Param::Integers(counts.keys().map(|(span, _, _)| span.0).collect()),
@@ -115,14 +117,16 @@ impl Ledger {
         // Subqueries and no join, so that each is one look-up whatever the planner guesses.
         let look_up = |parameter| {
             format!(
-                "(SELECT offsets FROM {postings} WHERE position = segment.position * {HASHES} + ${parameter})"
+                "(SELECT offsets FROM {postings}
+                  WHERE position = segment.position * {HASHES} + ${parameter})"
             )
         };
         let lists: Vec<String> = (1..=facets.len()).map(look_up).collect();
         let [from, to, since, until, limit] = std::array::from_fn(|index| facets.len() + 1 + index);
         let sql = format!(
             "SELECT {}, position FROM {table} AS segment
-             WHERE position BETWEEN ${from} AND ${to} AND last_at >= ${since} AND first_at < ${until}
+             WHERE position BETWEEN ${from} AND ${to}
+             AND last_at >= ${since} AND first_at < ${until}
              AND {} IS NOT NULL {} LIMIT ${limit}",
             lists.join(", "),
             lists.join(" IS NOT NULL AND "),

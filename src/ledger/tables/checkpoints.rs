@@ -30,7 +30,8 @@ pub fn add(dialect: Dialect, checkpoint: NewCheckpoint) -> Write {
     let sql = format!(
         "INSERT INTO {checkpoints} (position, log_end, latest, key_id, body)
          VALUES ($1, coalesce($2, (SELECT max(position) FROM {log} WHERE id = $3),
-                              (SELECT log_end FROM {checkpoints} ORDER BY position DESC LIMIT 1), 0),
+                              (SELECT log_end FROM {checkpoints} ORDER BY position DESC LIMIT 1),
+                              0),
                  $4, $5, $6)"
     );
     let NewCheckpoint { line, content, log_end } = checkpoint;

@@ -45,6 +45,7 @@ pub struct CallStory {
     pub reports: Vec<AuditEntry>,
     /// `None` once it is past `retention`.
     pub task: Option<ListedDelegation>,
+    pub coverage: Coverage,
 }
 
 /// The tools of which an agent could be allowed some call, for some user.
@@ -111,23 +112,31 @@ impl Console {
         let call = call.ok_or_else(|| ProblemType::NotFound.because(detail))?;
 
         let AuditEntry { approval_id, attempt_id, delegation_id, tool, time, .. } = &call.entry;
+        let coverage = Coverage::of(&self.ledger).await?;
         let mut verdicts = Vec::new();
         if !approval_id.is_empty() {
-            verdicts = self.follow_ups(FacetKind::Approval.named(approval_id), Time(0)).await?;
+            verdicts =
+                self.follow_ups(FacetKind::Approval.named(approval_id), Time(0), coverage).await?;
         }
         let mut reports = Vec::new();
         if !attempt_id.is_empty() {
             let is_retry = !call.entry.decision_id.is_empty();
             let since = if is_retry { Time(0) } else { *time - CLOCK_SKEW };
-            reports = self.follow_ups(FacetKind::Attempt.named(attempt_id), since).await?;
+            reports =
+                self.follow_ups(FacetKind::Attempt.named(attempt_id), since, coverage).await?;
             // Another backend may have chosen the same id.
             reports.retain(|report| report.tool == *tool);
         }
         let task = self.task(auditor, delegation_id).await?;
-        Ok(CallStory { call, verdicts, reports, task })
+        Ok(CallStory { call, verdicts, reports, task, coverage })
     }
 
-    async fn follow_ups(&self, facet: Facet, since: Time) -> Result<Vec<AuditEntry>, Problem> {
+    async fn follow_ups(
+        &self,
+        facet: Facet,
+        since: Time,
+        coverage: Coverage,
+    ) -> Result<Vec<AuditEntry>, Problem> {
         let search = Search {
             facets: vec![facet],
             times: since..Time::NEVER,
@@ -135,7 +144,7 @@ impl Console {
             after: 0,
             size: MAX_FOLLOW_UPS,
         };
-        Ok(search.run(&self.ledger, Coverage::of(&self.ledger).await?).await?.items)
+        Ok(search.run(&self.ledger, coverage).await?.items)
     }
 
     /// `None` if there is no such delegation, or no longer.

@@ -8,7 +8,7 @@ use crate::{
     model::{AuditEntry, Time},
     rules::{
         Read,
-        activity::{Facet, Indexed, SEGMENT_LENGTH},
+        activity::{Facet, Indexed, SEGMENT_LENGTH, pairs},
     },
     service::Paged,
 };
@@ -134,8 +134,10 @@ impl Search {
     async fn in_index(&self, ledger: &Ledger, within: RangeInclusive<i64>) -> Result<Stretch> {
         let segment_of = |position: i64| (position - 1) / SEGMENT_LENGTH + 1;
         let segments = segment_of(*within.start())..=segment_of(*within.end());
+        // The rarest come first, so that most segments take one look-up.
+        let facets = [pairs(&self.facets), self.facets.clone()].concat();
         let found = ledger
-            .candidates(&self.facets, segments, &self.times, self.order, SEGMENTS_PER_READ)
+            .candidates(&facets, segments, &self.times, self.order, SEGMENTS_PER_READ)
             .await?;
         let is_rest = found.len() < SEGMENTS_PER_READ;
         // The far end of `within`, or of the last segment that is taken if that comes first.

@@ -1,5 +1,6 @@
 //! The use cases on a whole server. Those that touch the ledger run on every engine.
 
+mod activity;
 mod approvals;
 mod authorize;
 mod caches;
@@ -21,6 +22,7 @@ mod remote_issuers;
 mod repeats;
 mod results;
 mod revocation;
+mod seals;
 mod sessions;
 mod several_approvers;
 mod spending;
@@ -38,7 +40,7 @@ use crate::{
     ledger::{LogFilter, Page, Retention},
     model::{AuditEntry, Duration, Problem, ProblemType},
     rules::{
-        Read,
+        Change, Read,
         approval::{Approval, ApprovalState},
         decision::Decision,
         idempotency::Outcome::{Failed, NotExecuted, Succeeded, Unknown},
@@ -62,9 +64,21 @@ impl World {
         self.service().decide_approval(&supervisor, id, choice, String::new()).await
     }
 
+    fn auditor(&self) -> Caller<Auditor> {
+        self.use_cases().authenticator.auditor(&caller("admin")).unwrap()
+    }
+
+    /// Writes entries as they are, each with an id of its own.
+    async fn write_entries(&self, entries: impl IntoIterator<Item = AuditEntry>) {
+        let change = |entry: AuditEntry| {
+            Change::Log(Box::new(AuditEntry { id: crate::clock::new_id(entry.time), ..entry }))
+        };
+        self.shared().ledger.run(Vec::from_iter(entries.into_iter().map(change))).await.unwrap();
+    }
+
     async fn sweep(&self) {
         let retention = Retention {
-            is_log_sealed: false,
+            is_log_sealed: self.shared().config.log_seal_key_file.is_some(),
             records: self.shared().config.retention,
             log: self.shared().config.log_retention,
         };

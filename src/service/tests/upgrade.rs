@@ -4,15 +4,24 @@
 use std::{fs, path::Path};
 
 use super::*;
+use crate::{
+    ledger::Order,
+    model::Time,
+    rules::activity::{CallResult, FacetKind},
+    service::console::Period,
+};
 
 on_each_engine!(a_ledger_of_each_format_keeps_all_that_it_held);
 
 async fn a_ledger_of_each_format_keeps_all_that_it_held(engine: Engine) {
     let is_sqlite = engine == Engine::Sqlite;
-    let newest_fixture = if is_sqlite { 5 } else { 4 };
+    let newest_fixture = if is_sqlite { 6 } else { 5 };
     for format in 1..=newest_fixture {
         let (mut w, names) = restore(engine, format).await;
         w.restart().await;
+        if format >= if is_sqlite { 6 } else { 5 } {
+            check_seals_and_index(&mut w, &names).await;
+        }
         check_calls(&w, &names).await;
         let not_filed = refund(names["token"].as_str().unwrap(), 5, "not-filed");
         assert_eq!(
@@ -55,7 +64,9 @@ async fn a_ledger_of_each_format_keeps_all_that_it_held(engine: Engine) {
 /// of keys have rows. SQLite's 4 and PostgreSQL's 3 are the one before, migrated, with a pause, a
 /// token whose groups are in the ledger, and its running call in a history and a repeat guard.
 /// SQLite's 5 and PostgreSQL's 4 add bob's offline task, with a standing approval and a call that
-/// one of two people has approved, and the login of his MCP client.
+/// one of two people has approved, and the login of his MCP client. SQLite's 6 and
+/// PostgreSQL's 5 have the log sealed, with a key that is in the JSON file, and its first segment
+/// indexed.
 async fn restore(engine: Engine, format: u32) -> (World, serde_json::Value) {
     let prefix = if engine == Engine::Sqlite { "" } else { "postgres-" };
     let fixture = Path::new(env!("CARGO_MANIFEST_DIR"))
@@ -100,6 +111,22 @@ async fn check_calls(w: &World, names: &serde_json::Value) {
     assert!(delegations[0].delegation.exposure.has(crate::model::Label::PrivateData));
     let completions = w.log(LogFilter { event: "completion".into(), ..LogFilter::default() }).await;
     assert_eq!(completions.len(), 3);
+}
+
+async fn check_seals_and_index(w: &mut World, names: &serde_json::Value) {
+    let key = seals::Key(hex::decode(names["seal_key"].as_str().unwrap()).unwrap());
+    let stored = w.verify(&[&key]).await;
+    assert_eq!((json!(stored.sealed), stored.not_yet_sealed), (names["sealed"].clone(), 1));
+    w.restart_sealing(&key).await;
+    w.seal(&key).await;
+    assert_eq!(w.verify(&[&key]).await.sealed, stored.sealed + 2);
+
+    assert_eq!(w.shared().ledger.read([Read::LastSegment]).await.unwrap().last_segment, 1);
+    let bobs = [FacetKind::User.named("bob"), CallResult::Held.facet()];
+    assert_eq!(w.find_calls(&bobs, &(Time(0)..Time::NEVER), Order::OldestFirst).await.len(), 2);
+    let overview = w.use_cases().console.overview(&w.auditor(), Period::DAY).await.unwrap();
+    let held = LogFilter { result: "approval-required".into(), ..LogFilter::default() };
+    assert_eq!(overview.total(CallResult::Held), w.log(held).await.len() as i64);
 }
 
 fn with_rules_across_calls(files: Files) -> Files {

@@ -68,8 +68,8 @@ impl AsRef<[u8]> for Final {
 }
 
 impl Final {
-    /// A connection asks for the last piece only once it has written most of the rest, and only while
-    /// its client is there. That counts as delivery.
+    /// A connection asks for the last piece only once it has written most of the rest, and only
+    /// while its client is there. That counts as delivery.
     fn into_pieces(mut self) -> BoxStream<'static, Bytes> {
         let delivery = self.delivery.take();
         let mut last = Bytes::from_owner(self);

@@ -264,6 +264,12 @@ pub fn when(then: Time, now: Time) -> Markup {
     }
 }
 
+/// A time to the second, for matching with another system's log.
+pub fn to_the_second(time: Time) -> Markup {
+    let exact = time.to_string().replace('T', " ");
+    html! { time datetime=(time) { (exact.get(..19).unwrap_or(&exact)) " UTC" } }
+}
+
 #[cfg(test)]
 mod tests {
     use proptest::prelude::*;

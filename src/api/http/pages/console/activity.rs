@@ -8,12 +8,12 @@ use crate::{
     api::http::pages::{
         Fields,
         layout::Screen,
-        links::{CALLS_PATH, CONSOLE_PATH, with_query},
+        links::{ALL_AGENTS_PATH, CALLS_PATH, CONSOLE_PATH, IN_DOUBT_PATH, with_query},
         reader::Reader,
         text::{given, grouped, name},
     },
     config::DecisionLog,
-    ledger::Order,
+    ledger::{Order, Page},
     model::{Problem, Time},
     rules::activity::{CallResult, FacetKind},
     service::console::{Overview, Period, Search},
@@ -39,6 +39,11 @@ async fn screen(viewer: &Viewer, query: &Fields) -> Result<Screen, Problem> {
         size: LATEST_CALLS,
     };
     let latest = viewer.console().calls(auditor, latest).await?.page;
+    let service = &reader.api.service;
+    let first = Page { after: 0, size: 1 };
+    let in_doubt =
+        !service.attempts.unknown_outcomes(auditor, "", "", first).await?.items.is_empty();
+    let pauses = service.pauses.list(auditor).await?;
     let content = html! {
         div.heading {
             h1 { "Activity" }
@@ -49,6 +54,7 @@ async fn screen(viewer: &Viewer, query: &Fields) -> Result<Screen, Problem> {
                 }
             }
         }
+        (needing_attention(reader, in_doubt, !pauses.is_empty()))
         (catching_up(overview.coverage))
         (totals(reader, &overview))
         (chart::draw(reader, &overview))
@@ -65,12 +71,25 @@ async fn screen(viewer: &Viewer, query: &Fields) -> Result<Screen, Problem> {
             (busiest(reader, &overview, FacetKind::Policy, "Denying policies"))
         }
         h2 { "Latest calls" }
-        (filters::form(reader, &Fields::parse(b"")))
+        details { summary { "Filter…" } (filters::form(reader, &Fields::parse(b""))) }
         @if latest.items.is_empty() { p { "No call has been made yet." } }
         (call_list::table(reader, &latest.items))
-        @if latest.next.is_some() { a.button href=(reader.link(CALLS_PATH)) { "All calls" } }
+        a.button href=(reader.link(CALLS_PATH)) { "All calls" }
     };
     Ok(Screen::new("Activity", content))
+}
+
+fn needing_attention(reader: &Reader, has_doubt: bool, has_pause: bool) -> Markup {
+    html! {
+        @if has_doubt || has_pause {
+            p.warning {
+                @if has_doubt {
+                    a href=(reader.link(IN_DOUBT_PATH)) { "An outcome is in doubt." } " "
+                }
+                @if has_pause { a href=(reader.link(ALL_AGENTS_PATH)) { "Something is paused." } }
+            }
+        }
+    }
 }
 
 /// Each result's calls. They are the chart's legend too.
@@ -78,8 +97,9 @@ fn totals(reader: &Reader, overview: &Overview) -> Markup {
     html! {
         ul.totals {
             @for result in CallResult::ALL {
+                @let filter = [(FacetKind::Result, result.name())];
                 li class=(result.name()) {
-                    a href=(filters::link(reader, &[(FacetKind::Result, result.name())], Some(&overview.times))) {
+                    a href=(filters::link(reader, &filter, Some(&overview.times))) {
                         strong { (grouped(overview.total(result))) } " " (filters::label(result))
                     }
                 }
@@ -103,7 +123,9 @@ fn busiest(reader: &Reader, overview: &Overview, kind: FacetKind, title: &str) -
                         @for (it, count) in busiest {
                             tr {
                                 // A model can make up a tool's name.
-                                th scope="row" { @if kind == FacetKind::Tool { (given(it)) } @else { (name(it)) } }
+                                th scope="row" {
+                                    @if kind == FacetKind::Tool { (given(it)) } @else { (name(it)) }
+                                }
                                 td { (chart::number(count.calls, &link(&[(kind, it)]))) }
                                 td { (chart::number(count.denied, &link(&[(kind, it), denied]))) }
                             }

@@ -77,25 +77,36 @@ async fn screen(viewer: &Viewer) -> Result<Screen, Problem> {
         @if pauses.is_empty() { p { "Nothing is paused." } }
         @for pause in &pauses { (standing_pause(viewer, pause)) }
         @if viewer.may_act() {
-            details { summary { "Pause a backend, a tool, a user or everything…" } (pause_form(reader, None)) }
+            details {
+                summary {
+                    "Pause a backend, a tool, a user or everything…"
+                } (pause_form(reader, None))
+            }
         }
         h2 { "Backends" }
         ul {
             @for backend in auditor.bundle().backends().values() {
-                @let tools = format!("{}/*", backend.name);
+                @let tools = (FacetKind::Backend, backend.name.as_str());
                 li {
-                    a href=(filters::link(reader, &[(FacetKind::Tool, &tools)], None)) { (name(&backend.name)) } " "
-                    @if is_paused(Scope::Backend.named(&backend.name)) { span.badge.bad { "Paused" } " " }
+                    a href=(filters::link(reader, &[tools], None)) { (name(&backend.name)) } " "
+                    @if is_paused(Scope::Backend.named(&backend.name)) {
+                        span.badge.bad { "Paused" } " "
+                    }
                     @if backend.mode == Mode::Observe {
                         span.badge.caution { "Only observed" } " "
-                        @let observed = [(FacetKind::Tool, &*tools), (FacetKind::Result, CallResult::Observed.name())];
-                        a href=(filters::link(reader, &observed, None)) { "See what would have been stopped" }
+                        @let observed = [tools, (FacetKind::Result, CallResult::Observed.name())];
+                        a href=(filters::link(reader, &observed, None)) {
+                            "See what would have been stopped"
+                        }
                     } @else { span.badge { "Enforced" } }
                 }
             }
         }
         h2 { "What each agent can reach" }
-        p.aside { "A tool counts if some call of it could be allowed for some user, with approval or without." }
+        p.aside {
+            "A tool counts if some call of it could be allowed for some user, "
+            "with approval or without."
+        }
         ul.cards {
             @for reach in viewer.console().reach(auditor).await {
                 (card(viewer, &reach, is_paused(Scope::Agent.named(&reach.agent.name))))
@@ -111,7 +122,11 @@ fn standing_pause(viewer: &Viewer, pause: &Pause) -> Markup {
     html! {
         div.standing {
             p {
-                strong { @if *scope == Scope::All { "Everything" } @else { "The " (scope.name()) " " (name(target)) } }
+                strong {
+                    @if *scope == Scope::All {
+                        "Everything"
+                    } @else { "The " (scope.name()) " " (name(target)) }
+                }
                 ", by " (name(&pause.by)) " " (text::ago(pause.since, reader.now()))
                 @if let Some(until) = pause.until { ", " (text::left(until, reader.now())) }
             }
@@ -131,28 +146,43 @@ fn card(viewer: &Viewer, Reach { agent, tools }: &Reach<'_>, is_paused: bool) ->
     let reader = &viewer.reader;
     let has_trifecta =
         Label::ALL.into_iter().all(|label| tools.iter().any(|it| it.labels.has(label)));
-    let those = |is_wanted: &dyn Fn(&Tool) -> bool| {
-        listed(
-            reader,
-            &agent.name,
-            &tools.iter().copied().filter(|it| is_wanted(it)).collect::<Vec<_>>(),
-        )
+    let observing = viewer.auditor.bundle().observing_backends();
+    let mut senders = tools.iter().filter(|tool| tool.labels.has(Label::SendsOut));
+    let is_guarded = senders.all(|tool| !observing.contains(&tool.backend));
+    let row = |title: &str, is_wanted: &dyn Fn(&Tool) -> bool| {
+        let those: Vec<&Tool> = tools.iter().copied().filter(|it| is_wanted(it)).collect();
+        html! {
+            @if !those.is_empty() {
+                dt { code { (title) } } dd { (listed(reader, &agent.name, &those)) }
+            }
+        }
     };
     html! {
         li.card {
             h3 {
-                a href=(filters::link(reader, &[(FacetKind::Agent, &agent.name)], None)) { (name(&agent.name)) }
+                a href=(filters::link(reader, &[(FacetKind::Agent, &agent.name)], None)) {
+                    (name(&agent.name))
+                }
                 @if is_paused { " " span.badge.bad { "Paused" } }
             }
             @if has_trifecta {
-                p.warning { "It can read private data, read untrusted content and send out, all three." }
+                p.warning {
+                    "It can read private data, read untrusted content and send out, all three. "
+                    @if is_guarded { "The trifecta guard asks a person before it sends." }
+                    @else { "Nobody is asked where the sending backend only observes." }
+                }
             }
+            @if tools.is_empty() { p { "It can reach no tool." } }
             dl.facts {
-                @for risk in Risk::ALL { dt { code { (risk.name()) } } dd { (those(&|it| it.risk == risk)) } }
-                @for label in Label::ALL { dt { code { (label.name()) } } dd { (those(&|it| it.labels.has(label))) } }
+                @for risk in Risk::ALL { (row(risk.name(), &|it| it.risk == risk)) }
+                @for label in Label::ALL { (row(label.name(), &|it| it.labels.has(label))) }
             }
             @if viewer.may_act() && !is_paused {
-                details { summary { "Pause " (name(&agent.name)) "…" } (pause_form(reader, Some(&agent.name))) }
+                details {
+                    summary {
+                        "Pause " (name(&agent.name)) "…"
+                    } (pause_form(reader, Some(&agent.name)))
+                }
             }
         }
     }
@@ -161,13 +191,15 @@ fn card(viewer: &Viewer, Reach { agent, tools }: &Reach<'_>, is_paused: bool) ->
 /// Each tool is a link to the agent's calls of it.
 fn listed(reader: &Reader, agent: &str, tools: &[&Tool]) -> Markup {
     html! {
-        @if tools.is_empty() { "No tool" }
         @for (index, tool) in tools.iter().take(TOOLS_LISTED).enumerate() {
             @if index > 0 { ", " }
-            a href=(filters::link(reader, &[(FacetKind::Agent, agent), (FacetKind::Tool, &tool.id)], None)) { (name(&tool.id)) }
+            @let filter = [(FacetKind::Agent, agent), (FacetKind::Tool, &tool.id)];
+            a href=(filters::link(reader, &filter, None)) { (name(&tool.id)) }
         }
         @if tools.len() > TOOLS_LISTED {
-            ", and " (count((tools.len() - TOOLS_LISTED) as i64, "other tool")) ", which " code { "perpro check" } " lists"
+            ", and " (count((tools.len() - TOOLS_LISTED) as i64, "other tool")) ", which " code {
+                "perpro check"
+            } " lists"
         }
     }
 }
@@ -180,11 +212,19 @@ fn pause_form(reader: &Reader, agent: Option<&str>) -> Markup {
                 input type="hidden" name="scope" value=(Scope::Agent.name());
                 input type="hidden" name="name" value=(agent);
             } @else {
-                label { "Kind" select name="scope" { @for scope in SCOPES { option { (scope.name()) } } } }
+                label {
+                    "Kind" select name="scope" {
+                        @for scope in SCOPES { option { (scope.name()) } }
+                    }
+                }
                 label { "Name" input name="name" autocapitalize="none" spellcheck="false"; }
             }
             label { "Reason, shown to agents" input name="comment" maxlength="500"; }
-            label { "For" select name="length" { @for (value, words) in LENGTHS { option value=(value) { (words) } } } }
+            label {
+                "For" select name="length" {
+                    @for (value, words) in LENGTHS { option value=(value) { (words) } }
+                }
+            }
             button.danger { "Pause" }
         }
     };

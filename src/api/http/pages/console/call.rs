@@ -6,7 +6,7 @@ use maud::{Markup, html};
 use super::{
     Viewer,
     call_list::{self, call_link, task_link},
-    filters,
+    catching_up, filters,
 };
 use crate::{
     api::http::pages::{
@@ -28,15 +28,22 @@ pub async fn show(Path(id): Path<String>, viewer: Viewer) -> Response {
 
 async fn screen(viewer: &Viewer, id: &str) -> Result<Screen, Problem> {
     let Viewer { reader, auditor } = viewer;
-    let CallStory { call, verdicts, reports, task } = viewer.console().call(auditor, id).await?;
+    let CallStory { call, verdicts, reports, task, coverage } =
+        viewer.console().call(auditor, id).await?;
     let entry = &call.entry;
     let content = html! {
-        p.lead { "One call, " (text::when(entry.time, reader.now())) }
+        p.lead {
+            "One call, " (text::ago(entry.time, reader.now())) ", at "
+            (text::to_the_second(entry.time))
+        }
         h1 { (given(&entry.tool)) }
         div.summary { (call_list::result(&call)) }
+        (catching_up(coverage))
         dl.facts {
             dt { "By" } dd { (call_list::who(reader, entry)) }
-            @if !entry.groups.is_empty() { dt { "The user's groups" } dd { (codes(&entry.groups)) } }
+            @if !entry.groups.is_empty() {
+                dt { "The user's groups" } dd { (codes(&entry.groups)) }
+            }
             @if !entry.delegation_id.is_empty() {
                 dt { "Task" }
                 dd {
@@ -50,17 +57,20 @@ async fn screen(viewer: &Viewer, id: &str) -> Result<Screen, Problem> {
                 dt { "Exposed before to" } dd { (labels(entry.exposure)) }
             }
             @if !entry.decision_id.is_empty() {
-                dt { "Repeats" } dd { a href=(call_link(reader, &entry.decision_id)) { "An earlier call" } }
+                dt { "Repeats" }
+                dd { a href=(call_link(reader, &entry.decision_id)) { "An earlier call" } }
             }
-            @if !entry.trace_id.is_empty() { dt { "Trace" } dd { code { (name(&entry.trace_id)) } } }
+            @if !entry.trace_id.is_empty() {
+                dt { "Trace" } dd { code { (name(&entry.trace_id)) } }
+            }
             dt { "Id" } dd { code { (name(&entry.id)) } }
         }
+        h2 { "Arguments" }
+        (arguments(entry))
         h2 { "Why" }
         (why(reader, entry, auditor.bundle()))
         @if !entry.approval_id.is_empty() { h2 { "Approval" } (approval(reader, entry, &verdicts)) }
         @if !entry.attempt_id.is_empty() { h2 { "Outcome" } (outcome(reader, &reports)) }
-        h2 { "Arguments" }
-        (arguments(entry))
     };
     Ok(Screen::new("One call", content))
 }
@@ -72,30 +82,43 @@ fn why(reader: &Reader, entry: &AuditEntry, bundle: &Bundle) -> Markup {
         dl.facts {
             @if !entry.problem.is_empty() {
                 dt { "Problem" }
-                dd { a href=(filters::link(reader, &[(FacetKind::Problem, &entry.problem)], None)) { code { (name(&entry.problem)) } } }
+                dd {
+                    a href=(filters::link(reader, &[(FacetKind::Problem, &entry.problem)], None)) {
+                        code { (name(&entry.problem)) }
+                    }
+                }
             }
             @if !entry.cause.is_empty() { dt { "Cause" } dd { (given(&entry.cause)) } }
             dt { "The bundle said" }
             dd {
-                @if entry.verdict.is_empty() { "Nothing: the call was refused before it was asked." }
+                @if entry.verdict.is_empty() {
+                    "Nothing: the call was refused before it was asked."
+                }
                 @else { code { (name(&entry.verdict)) } }
-                @if entry.policies.is_empty() && entry.verdict.ends_with("-not-permitted") && entry.cause.is_empty() {
+                @let is_unexplained = entry.policies.is_empty() && entry.cause.is_empty();
+                @if is_unexplained && entry.verdict.ends_with("-not-permitted") {
                     ", as no permit matched"
                 }
             }
             dt { "Bundle" }
             dd {
                 code { (name(&entry.bundle)) }
-                @if !is_loaded { ", which is no longer loaded, so the text of its policies is not shown" }
+                @if !is_loaded {
+                    ", which is no longer loaded, so the text of its policies is not shown"
+                }
             }
             (values("Derived", &entry.derived))
             (values("History", &entry.history))
-            @if entry.had_facts { dt { "Facts" } dd { "The backend sent some. They are never logged." } }
+            @if entry.had_facts {
+                dt { "Facts" } dd { "The backend sent some. They are never logged." }
+            }
         }
         @for id in &entry.policies {
             h3 {
                 "Policy " code { (name(id)) }
-                @if let Some(policy) = policy(id) { span.aside { " " (name(&policy.file)) ":" (policy.line) } }
+                @if let Some(policy) = policy(id) {
+                    span.aside { " " (name(&policy.file)) ":" (policy.line) }
+                }
             }
             @if let Some(policy) = policy(id) { (text::source(&policy.text)) }
         }
@@ -104,13 +127,17 @@ fn why(reader: &Reader, entry: &AuditEntry, bundle: &Bundle) -> Markup {
 
 fn values(title: &str, values: &Object) -> Markup {
     html! {
-        @for (key, value) in values { dt { (title) " " code { (name(key)) } } dd { (given(&value.to_string())) } }
+        @for (key, value) in values {
+            dt { (title) " " code { (name(key)) } } dd { (given(&value.to_string())) }
+        }
     }
 }
 
 fn approval(reader: &Reader, call: &AuditEntry, verdicts: &[AuditEntry]) -> Markup {
     html! {
-        @if call.standing { p { "It ran under a standing approval, which was given for another call." } }
+        @if call.standing {
+            p { "It ran under a standing approval, which was given for another call." }
+        }
         @if verdicts.is_empty() { p { "Nobody has answered." } }
         ul {
             @for verdict in verdicts {
@@ -122,7 +149,9 @@ fn approval(reader: &Reader, call: &AuditEntry, verdicts: &[AuditEntry]) -> Mark
                         _ => " ended the standing approval",
                     }
                     " " (text::when(verdict.time, reader.now()))
-                    @if !verdict.summary.is_empty() { div { "They were shown " (given(&verdict.summary)) } }
+                    @if !verdict.summary.is_empty() {
+                        div { "They were shown " (given(&verdict.summary)) }
+                    }
                     @if !verdict.comment.is_empty() { (text::comment(&verdict.comment)) }
                 }
             }
@@ -136,9 +165,13 @@ fn outcome(reader: &Reader, reports: &[AuditEntry]) -> Markup {
         ul {
             @for report in reports {
                 li {
-                    @if report.by.is_empty() { "The backend reported " } @else { strong { (name(&report.by)) } " settled it as " }
+                    @if report.by.is_empty() {
+                        "The backend reported "
+                    } @else { strong { (name(&report.by)) } " settled it as " }
                     code { (name(&report.result)) } " " (text::when(report.time, reader.now()))
-                    @if !report.problem.is_empty() { ", which was refused with " code { (name(&report.problem)) } }
+                    @if !report.problem.is_empty() {
+                        ", which was refused with " code { (name(&report.problem)) }
+                    }
                     @if !report.cause.is_empty() { ": " (given(&report.cause)) }
                 }
             }
@@ -149,18 +182,24 @@ fn outcome(reader: &Reader, reports: &[AuditEntry]) -> Markup {
 fn arguments(entry: &AuditEntry) -> Markup {
     let logged = entry.arguments.as_ref().and_then(Json::as_object).filter(|it| !it.is_empty());
     html! {
-        @if logged.is_none() { p { "The log has none." } }
+        @if logged.is_none() && entry.withheld.is_empty() { p { "The log has none." } }
         dl {
             @for (argument, value) in logged.into_iter().flatten() {
                 @let readable = Readable::new(&value.to_string());
                 div.argument {
-                    dt { (given(argument)) @if let Some(note) = readable.note { span.aside { " (" (note) ")" } } }
+                    dt {
+                        (given(argument)) @if let Some(note) = readable.note {
+                            span.aside { " (" (note) ")" }
+                        }
+                    }
                     dd { (readable.block()) }
                 }
             }
         }
         @if !entry.withheld.is_empty() {
-            p.aside { "Given, but left out by " code { "log_arguments" } ": " (codes(&entry.withheld)) }
+            p.aside {
+                "Given, but left out by " code { "log_arguments" } ": " (codes(&entry.withheld))
+            }
         }
         @if !entry.cut.is_empty() { p.aside { "Shortened to fit the log: " (codes(&entry.cut)) } }
     }

@@ -13,10 +13,10 @@ use crate::{
         layout::Screen,
         links::{CALLS_PATH, TASKS_PATH},
         reader::Reader,
-        text::{self, given, name},
+        text::{self, codes, given, name},
     },
     model::{AuditEntry, Problem},
-    rules::activity::FacetKind,
+    rules::activity::{FacetKind, is_denied_by_policy},
     service::{CallEnd, PastCall},
 };
 
@@ -42,7 +42,11 @@ async fn screen(viewer: &Viewer, query: &Fields) -> Result<Screen, Problem> {
         (top)
         (catching_up(found.coverage))
         @if found.page.items.is_empty() {
-            p { @if found.page.next.is_some() { "None in this part of the log." } @else { "No call matches." } }
+            p {
+                @if found.page.next.is_some() {
+                    "None in this part of the log."
+                } @else { "No call matches." }
+            }
         }
         (table(reader, &found.page.items))
         @if let Some(after) = found.page.next {
@@ -60,7 +64,12 @@ pub fn table(reader: &Reader, calls: &[PastCall]) -> Markup {
                 tbody {
                     @for call in calls {
                         tr {
-                            td { a href=(call_link(reader, &call.entry.id)) { (text::ago(call.entry.time, reader.now())) } }
+                            td {
+                                a href=(call_link(reader, &call.entry.id)) {
+                                    (text::ago(call.entry.time, reader.now()))
+                                }
+                                div.aside { (text::to_the_second(call.entry.time)) }
+                            }
                             td { (what(&call.entry)) }
                             td { (who(reader, &call.entry)) }
                             td { (result(call)) }
@@ -95,9 +104,15 @@ pub fn what(entry: &AuditEntry) -> Markup {
 pub fn who(reader: &Reader, entry: &AuditEntry) -> Markup {
     let chain =
         if entry.actors.is_empty() { std::slice::from_ref(&entry.agent) } else { &entry.actors };
-    let link = |kind, it: &str| html! { a href=(filters::link(reader, &[(kind, it)], None)) { (name(it)) } };
+    let link = |kind, it: &str| {
+        html! {
+            a href=(filters::link(reader, &[(kind, it)], None)) { (name(it)) }
+        }
+    };
     html! {
-        @if entry.user.is_empty() { span.aside { "Nobody known: its token was not perpro's" } } @else {
+        @if entry.user.is_empty() {
+            span.aside { "Nobody known: its token was not perpro's" }
+        } @else {
             @for (index, agent) in chain.iter().enumerate() {
                 @if index > 0 { " → " }
                 (link(FacetKind::Agent, agent))
@@ -110,13 +125,20 @@ pub fn who(reader: &Reader, entry: &AuditEntry) -> Markup {
 pub fn result(PastCall { entry, end, .. }: &PastCall) -> Markup {
     html! {
         @match (entry.result.as_str(), end) {
-            ("in-progress" | "outcome-unknown", CallEnd::Refused(title)) => { strong.caution { "Not run again" } ": " (title) },
+            ("in-progress" | "outcome-unknown", CallEnd::Refused(title)) => {
+                strong.caution { "Not run again" } ": " (title)
+            },
+            ("deny", CallEnd::Refused(title)) => { strong.bad { "Denied" } ": " (title) },
             ("allow", CallEnd::NotKept) => strong { "Allowed" },
             (_, CallEnd::NotKept) => strong { "Held" },
             _ => (calls::outcome(*end)),
         }
         @if !entry.observed.is_empty() {
             div.observed { "Only observed: it would have been " code { (name(&entry.observed)) } }
+        }
+        @let is_by_policy = is_denied_by_policy(&entry.problem, &entry.observed, &entry.verdict);
+        @if is_by_policy && !entry.policies.is_empty() {
+            div.aside { "by " (codes(&entry.policies)) }
         }
     }
 }

@@ -30,9 +30,13 @@ pub fn draw(reader: &Reader, overview: &Overview) -> Markup {
                     @let left = index as f64 * width;
                     @for piece in pieces(bar, top) {
                         a href=(link(reader, bar, piece.result)) tabindex="-1" {
-                            title { (start(bar)) ": " (grouped(bar.calls[piece.result as usize])) " " (piece.result.name()) }
+                            title {
+                                (start(bar)) ": " (grouped(bar.calls[piece.result as usize])) " "
+                                (piece.result.name())
+                            }
                             rect class=(piece.result.name()) x=(percent(left + 0.12 * width))
-                                width=(percent(0.76 * width)) y=(percent(piece.top)) height=(percent(piece.height)) {}
+                                width=(percent(0.76 * width)) y=(percent(piece.top))
+                                    height=(percent(piece.height)) {}
                         }
                     }
                     @if index % bars.len().div_ceil(MAX_LABELS) == 0 {
@@ -44,13 +48,20 @@ pub fn draw(reader: &Reader, overview: &Overview) -> Markup {
         details {
             summary { "The chart as a table" }
             table.numbers {
-                thead { tr { th { "From (UTC)" } @for result in CallResult::ALL { th { (label(result)) } } } }
+                thead {
+                    tr {
+                        th { "From (UTC)" }
+                        @for result in CallResult::ALL { th { (label(result)) } }
+                    }
+                }
                 tbody {
                     @for bar in bars.iter().filter(|bar| bar.calls != [0; 5]) {
                         tr {
                             th scope="row" { (start(bar)) }
                             @for result in CallResult::ALL {
-                                td { (number(bar.calls[result as usize], &link(reader, bar, result))) }
+                                td {
+                                    (number(bar.calls[result as usize], &link(reader, bar, result)))
+                                }
                             }
                         }
                     }

@@ -9,6 +9,7 @@ use crate::{
         Fields,
         links::{CALLS_PATH, with_query},
         reader::Reader,
+        text,
     },
     clock::is_id,
     ledger::Order,
@@ -32,12 +33,23 @@ const TYPED: [(&str, &str, &str); 8] = [
     ("until", "Until (UTC)", ""),
 ];
 
+/// For a name that a model made up, and that `tool` would trim or take for a pattern.
+const EXACT_TOOL: &str = "exact_tool";
+
 /// The address of the calls that have all of `filters`, within `times` if there are any.
 pub fn link(reader: &Reader, filters: &[(FacetKind, &str)], times: Option<&Range<Time>>) -> String {
-    let times = times.map(|times| [times.start, times.end].map(|time| time.to_string()));
-    let times = times.iter().flat_map(|[since, until]| [("since", &**since), ("until", until)]);
-    let filters = filters.iter().map(|(kind, name)| (kind.name(), *name));
-    with_query(&reader.link(CALLS_PATH), filters.chain(times))
+    let parameter = |(kind, name): &(FacetKind, &str)| match kind {
+        FacetKind::Backend => (FacetKind::Tool.name(), format!("{name}/*")),
+        FacetKind::Tool if *name != name.trim() || name.ends_with("/*") => {
+            (EXACT_TOOL, name.to_string())
+        }
+        kind => (kind.name(), name.to_string()),
+    };
+    let mut parameters: Vec<_> = filters.iter().map(parameter).collect();
+    if let Some(times) = times {
+        parameters.extend([("since", times.start.to_string()), ("until", times.end.to_string())]);
+    }
+    with_query(&reader.link(CALLS_PATH), parameters.iter().map(|(name, it)| (*name, it.as_str())))
 }
 
 /// The same list, from another position on.
@@ -45,12 +57,13 @@ pub fn next_link(reader: &Reader, query: &Fields, after: i64) -> String {
     let names = ["result"].into_iter().chain(TYPED.map(|(name, _, _)| name));
     let after = after.to_string();
     let given = names.filter_map(|name| Some((name, given(query, name)?)));
-    with_query(&reader.link(CALLS_PATH), given.chain([("after", after.as_str())]))
+    let exact_tool = query.get(EXACT_TOOL).map(|name| (EXACT_TOOL, name));
+    with_query(&reader.link(CALLS_PATH), given.chain(exact_tool).chain([("after", after.as_str())]))
 }
 
 /// The error says which filter can match nothing.
 pub fn search(query: &Fields, now: Time, size: usize) -> Result<Search, String> {
-    let mut facets = Vec::new();
+    let mut facets = Vec::from_iter(query.get(EXACT_TOOL).map(|name| FacetKind::Tool.named(name)));
     for kind in [
         FacetKind::Task,
         FacetKind::User,
@@ -96,12 +109,16 @@ fn given<'a>(query: &'a Fields, name: &str) -> Option<&'a str> {
 pub fn form(reader: &Reader, query: &Fields) -> Markup {
     html! {
         form.filter method="get" action=(reader.link(CALLS_PATH)) role="search" {
+            @if let Some(tool) = query.get(EXACT_TOOL) {
+                p { "Only the tool " (text::given(tool)) }
+            }
             div {
                 label for="result" { "Result" }
                 select #result name="result" {
                     option value="" { "Any" }
                     @for result in CallResult::ALL {
-                        option value=(result.name()) selected[given(query, "result") == Some(result.name())] {
+                        option value=(result.name())
+                            selected[given(query, "result") == Some(result.name())] {
                             (label(result))
                         }
                     }

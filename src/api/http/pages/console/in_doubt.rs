@@ -85,11 +85,15 @@ async fn screen(viewer: &Viewer, query: &Fields) -> Result<Screen, Problem> {
             @for (index, record) in found.items.iter().enumerate() {
                 li.card {
                     (about(reader, record, entries.get(&record.decision_id)))
-                    @if viewer.may_act() { (form(reader, record, index, entries.contains_key(&record.decision_id))) }
+                    @if viewer.may_act() {
+                        (form(reader, record, index, entries.contains_key(&record.decision_id)))
+                    }
                 }
             }
         }
-        @if let Some(after) = found.next { a.button href={ (own_link) "?after=" (after) } { "Later calls" } }
+        @if let Some(after) = found.next {
+            a.button href={ (own_link) "?after=" (after) } { "Later calls" }
+        }
     };
     Ok(Screen::new("In doubt", content))
 }
@@ -100,7 +104,9 @@ fn about(reader: &Reader, record: &IdempotencyRecord, entry: Option<&AuditEntry>
         p {
             strong.caution { "Unsettled for " (text::roughly(reader.now() - record.started)) }
             " · " (name(&record.agent)) " for " (name(&record.key.user))
-            @if entry.is_some() { " · " a href=(call_link(reader, &record.decision_id)) { "the call" } }
+            @if entry.is_some() {
+                " · " a href=(call_link(reader, &record.decision_id)) { "the call" }
+            }
             " · " a href=(task_link(reader, &record.delegation_id)) { "its task" }
         }
         p.aside {
@@ -118,10 +124,14 @@ fn form(reader: &Reader, record: &IdempotencyRecord, index: usize, is_logged: bo
         fieldset {
             legend { "What became of it?" }
             @for (outcome, words) in CHOICES {
-                label.choice { input type="radio" name="outcome" value=(outcome.name()) required; " " (words) }
+                label.choice {
+                    input type="radio" name="outcome" value=(outcome.name()) required; " " (words)
+                }
             }
             @if record.taken_over {
-                p.warning { "It took over from an earlier attempt. Your answer stands for that one too." }
+                p.warning {
+                    "It took over from an earlier attempt. Your answer stands for that one too."
+                }
             }
         }
         label for={ "result-" (index) } { "Result, as JSON (optional)" }

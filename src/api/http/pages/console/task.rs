@@ -50,7 +50,11 @@ async fn screen(viewer: &Viewer, id: &str, query: &Fields) -> Result<Screen, Pro
     };
     let found = viewer.console().calls(auditor, search).await?;
     let calls = &found.page.items;
-    if task.is_none() && calls.is_empty() && found.page.next.is_none() {
+    if task.is_none()
+        && calls.is_empty()
+        && found.page.next.is_none()
+        && found.coverage.unseen() == 0
+    {
         return Err(ProblemType::NotFound.because("There is no such task, or no longer."));
     }
     let delegation = task.as_ref().map(|task| &task.delegation);
@@ -60,13 +64,15 @@ async fn screen(viewer: &Viewer, id: &str, query: &Fields) -> Result<Screen, Pro
             Some(task) => (about(viewer, task)),
             None => {
                 h1 { "Task " code { (name(id)) } }
-                p { "It ended longer ago than " code { "retention" } ", so only its calls are left." }
+                p {
+                    "It ended longer ago than " code { "retention" } ", so only its calls are left."
+                }
             }
         }
         h2 { "Its calls, in order" }
         (catching_up(found.coverage))
         @if calls.is_empty() { p { "None." } }
-        ol.steps {
+        ol.steps.continued[query.get("after").is_some()] {
             @for (index, call) in calls.iter().enumerate() {
                 (step(reader, call, gained(call, calls.get(index + 1), delegation)))
             }
@@ -81,19 +87,34 @@ async fn screen(viewer: &Viewer, id: &str, query: &Fields) -> Result<Screen, Pro
 
 fn about(viewer: &Viewer, ListedDelegation { delegation, status }: &ListedDelegation) -> Markup {
     let reader = &viewer.reader;
-    let link = |kind, it: &str| html! { a href=(filters::link(reader, &[(kind, it)], None)) { (name(it)) } };
+    let link = |kind, it: &str| {
+        html! {
+            a href=(filters::link(reader, &[(kind, it)], None)) { (name(it)) }
+        }
+    };
     html! {
-        h1 { @if delegation.is_of_logins { "The logins of MCP clients" } @else { (title(delegation)) } }
+        h1 {
+            @if delegation.is_of_logins {
+                "The logins of MCP clients"
+            } @else { (title(delegation)) }
+        }
         dl.facts {
             dt { "By" }
-            dd { (link(FacetKind::Agent, &delegation.agent)) " for " (link(FacetKind::User, &delegation.user)) }
+            dd {
+                (link(FacetKind::Agent, &delegation.agent)) " for "
+                (link(FacetKind::User, &delegation.user))
+            }
             dt { "Began" } dd { (text::when(delegation.created, reader.now())) }
             dt { "State" }
             dd {
                 @match status {
-                    DelegationStatus::Live => { "Live, " (text::left(delegation.ends, reader.now())) },
+                    DelegationStatus::Live => {
+                        "Live, " (text::left(delegation.ends, reader.now()))
+                    },
                     DelegationStatus::Revoked => strong.bad { "Revoked" },
-                    DelegationStatus::Ended => { "Ended " (text::ago(delegation.ends, reader.now())) },
+                    DelegationStatus::Ended => {
+                        "Ended " (text::ago(delegation.ends, reader.now()))
+                    },
                 }
             }
             dt { "Scope" } dd { (codes(&delegation.scopes)) " on " (codes(&delegation.backends)) }
@@ -104,22 +125,27 @@ fn about(viewer: &Viewer, ListedDelegation { delegation, status }: &ListedDelega
             @for call in &delegation.exposed_by {
                 li {
                     a href=(call_link(reader, &call.decision_id)) { (given(&call.tool)) }
-                    " exposed it to " (labels(call.labels)) " " (text::when(call.time, reader.now()))
+                    " exposed it to " (labels(call.labels)) " "
+                    (text::when(call.time, reader.now()))
                 }
             }
         }
         @if *status == DelegationStatus::Live && viewer.may_act() {
             details {
                 summary { "Revoke this task…" }
-                p { "It ends at once, also for any agent that it was handed on to, and cannot be resumed." }
-                (reader.form(&format!("{TASKS_PATH}/{}/revoke", delegation.id), html! { button.danger { "Revoke" } }))
+                p {
+                    "It ends at once, also for any agent that it was handed on to, "
+                    "and cannot be resumed."
+                }
+                @let action = format!("{TASKS_PATH}/{}/revoke", delegation.id);
+                (reader.form(&action, html! { button.danger { "Revoke" } }))
             }
         }
     }
 }
 
-/// The labels that a call added to its task's exposure. Once the task's own record is gone, the next
-/// call shows them.
+/// The labels that a call added to its task's exposure. Once the task's own record is gone, the
+/// next call shows them.
 fn gained(call: &PastCall, next: Option<&PastCall>, delegation: Option<&Delegation>) -> Labels {
     let exposed_by = delegation.map(|it| it.exposed_by.as_slice()).unwrap_or_default();
     let after = match exposed_by {
@@ -134,11 +160,15 @@ fn step(reader: &Reader, call: &PastCall, gained: Labels) -> Markup {
     let entry = &call.entry;
     html! {
         li {
-            a href=(call_link(reader, &entry.id)) { (text::when(entry.time, reader.now())) }
+            a href=(call_link(reader, &entry.id)) { (text::to_the_second(entry.time)) }
             @if entry.actors.len() > 1 { " · by " (name(&entry.agent)) }
             div { (call_list::what(entry)) }
             div { (call_list::result(call)) }
-            @if !gained.is_empty() { p.warning { "Here it became exposed to " (labels(gained)) "." } }
+            @if gained == Labels::from(vec![Label::SendsOut]) {
+                p.warning { "Here it first sent something out." }
+            } @else if !gained.is_empty() {
+                p.warning { "Here it became exposed to " (labels(gained)) "." }
+            }
         }
     }
 }
