@@ -16,9 +16,10 @@ import grpc
 import pytest
 
 from support.bundle import answer, replace, serving
+from support.dev_issuer import user_token
+from support.ledgers import new_ledger
 from support.perpro import Perpro
 from support.system import PATIENCE, REPOSITORY, environment, eventually, require
-from test_observe import ledger, user_token
 
 ENGINES = ["sqlite", "postgres"]
 SCOPE = "orders:read orders:write mail:read mail:send"
@@ -130,8 +131,8 @@ def tell_story(engine, binary, folder):
     shutil.copytree(perpro.folder / "policies", perpro.folder / "stricter")
     replace(perpro.folder / "stricter/support.cedar", "> 5000", "> 2000")
     replace(settings, "\npolicies =", '\nshadow_policies = "stricter"\npolicies =')
-    with ledger(engine) as address:
-        replace(settings, "sqlite:perpro.db", address)
+    with new_ledger(engine, folder) as ledger:
+        replace(settings, "sqlite:perpro.db", ledger.url)
         with serving(perpro) as client:
             story = act_out(client)
             story.perpro, story.client, story.entries = perpro, client, perpro.log()
@@ -539,9 +540,9 @@ def test_an_export_is_judged_as_the_servers_log_is(story, tmp_path):
 @pytest.fixture(params=ENGINES)
 def own(perpro, request):
     """A set-up for one test, whose server is not running yet."""
-    with ledger(request.param) as address:
-        replace(perpro.folder / "perpro.toml", "sqlite:perpro.db", address)
-        perpro.ledger = address
+    with new_ledger(request.param, perpro.folder) as ledger:
+        replace(perpro.folder / "perpro.toml", "sqlite:perpro.db", ledger.url)
+        perpro.ledger = ledger.url
         yield perpro
 
 
@@ -618,7 +619,7 @@ def add_entry(perpro, **members):
     entry = {"id": uuid.uuid4().hex, "time": "2999-01-01T00:00:00.000Z", **members}
     values = f"'{entry['id']}', 32472144000000, '{json.dumps(entry, separators=(',', ':'))}'"
     if perpro.ledger.startswith("sqlite:"):
-        with closing(sqlite3.connect(perpro.folder / "perpro.db")) as file, file:
+        with closing(sqlite3.connect(perpro.ledger.removeprefix("sqlite:"))) as file, file:
             file.execute(f"INSERT INTO log (id, at, body) VALUES ({values})")
     else:
         insert = f"INSERT INTO perpro_log (id, at, body, facets) VALUES ({values}, '')"

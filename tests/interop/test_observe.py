@@ -4,23 +4,20 @@ The backend `shop` only observes. `twin` has the same tools and rules, and enfor
 """
 
 import json
-import os
 import secrets
-import subprocess
-import time
 import uuid
 from contextlib import contextmanager
-from urllib.parse import urlsplit
 
 import grpc
-import jwt
 import pytest
 
 from mcp_protocol import gateway
 from mcp_protocol.upstream import WRITES, Upstream, tool
 from support.bundle import answer, replace, serving, use_backend
+from support.dev_issuer import user_token
+from support.ledgers import new_ledger
 from support.perpro import Perpro
-from support.system import PATIENCE, eventually, require
+from support.system import eventually
 
 OBSERVE = 'mode = "observe"\n'
 ENFORCE = 'mode = "enforce"\n'
@@ -147,35 +144,11 @@ def set_up(perpro):
     replace(perpro.folder / "perpro.toml", 'decision_log = "all"', 'decision_log = "changes"')
 
 
-@contextmanager
-def ledger(engine):
-    if engine == "sqlite":
-        yield "sqlite:perpro.db"
-        return
-    cluster = os.environ.get("PERPRO_TEST_POSTGRES") or pytest.skip(
-        "PERPRO_TEST_POSTGRES is not set"
-    )
-    name = f"perpro_{secrets.token_hex(8)}"
-    psql = [require("psql"), "--no-psqlrc", cluster, "--command"]
-    subprocess.run([*psql, f"CREATE DATABASE {name}"], check=True, timeout=PATIENCE)
-    yield urlsplit(cluster)._replace(path=f"/{name}").geturl()
-    subprocess.run([*psql, f"DROP DATABASE {name} WITH (FORCE)"], check=True, timeout=PATIENCE)
-
-
-def user_token(perpro, user, groups, scope):
-    """As from `perpro dev-token`, which is too slow for hundreds of users."""
-    [key] = json.loads((perpro.folder / "dev-jwks.json").read_text())["keys"]
-    now = int(time.time())
-    claims = {"iss": "urn:perpro:dev-issuer", "aud": "perpro", "iat": now, "exp": now + 3600}
-    claims |= {"sub": user, "groups": groups, "scope": scope}
-    return jwt.encode(claims, perpro.secret("dev-issuer.pem"), "ES256", {"kid": key["kid"]})
-
-
 def client_on(engine, binary, folder):
     perpro = Perpro(binary, folder / "perpro")
     set_up(perpro)
-    with ledger(engine) as address:
-        replace(perpro.folder / "perpro.toml", "sqlite:perpro.db", address)
+    with new_ledger(engine, folder) as ledger:
+        replace(perpro.folder / "perpro.toml", "sqlite:perpro.db", ledger.url)
         with serving(perpro) as client:
             yield client
 

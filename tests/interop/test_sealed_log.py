@@ -1,405 +1,50 @@
-"""The sealed log of docs/audit.md: what `export` gives, and what `verify` notices."""
+"""The sealed log of docs/audit.md in a ledger: tampering, retention, keys and cursors."""
 
 import json
 import os
-import random
 import re
-import secrets
 import shutil
-import sqlite3
 import subprocess
 import unicodedata
-from contextlib import closing, contextmanager
-from datetime import UTC, datetime, timedelta
-from itertools import zip_longest
-from urllib.parse import urlsplit
+from contextlib import contextmanager
+from datetime import timedelta
 
 import pytest
-from cryptography.hazmat.primitives import serialization
-from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 
-from support import seal_verifier
-from support.perpro import Perpro
+from support.ledgers import Postgres, Sqlite, new_ledger
+from support.sealed_log import (
+    HOSTILE,
+    KEY,
+    PUBLIC_KEY,
+    RANGE_SIZE,
+    add_range,
+    as_bytes,
+    await_sealed,
+    checkpoints,
+    entries,
+    export,
+    first_difference,
+    made_up_entry,
+    make_calls,
+    named_lines,
+    ranges,
+    read_sealed,
+    save,
+    verify,
+    verify_twice,
+    without_key,
+    write_new_key,
+    write_ranges,
+)
 from support.system import PATIENCE, REPOSITORY, environment, eventually, require
 
-KEY, PUBLIC_KEY = "secrets/log-seal.pem", "log-seal.pub"
-HOSTILE = 'a\x1b[2J\x9b1m\x00\x7f\r\n\u202eb\u2028"\\ é 😀'
-RANGE_SIZE = 1000
-
 sqlite_only = pytest.mark.parametrize("ledger", ["sqlite"], indirect=True)
-
-
-class Sqlite:
-    def __init__(self, path):
-        self.path, self.url = path, f"sqlite:{path}"
-
-    def change(self, statements):
-        """In one transaction. Tables and syntax are PostgreSQL's."""
-        statements = re.sub("perpro_|OVERRIDING SYSTEM VALUE", "", statements)
-        with closing(sqlite3.connect(self.path, timeout=PATIENCE)) as db:
-            db.executescript(f"BEGIN IMMEDIATE; {statements}; COMMIT")
-
-    def count(self, rows):
-        with closing(sqlite3.connect(self.path, timeout=PATIENCE)) as db:
-            return db.execute(f"SELECT count(*) FROM {rows.replace('perpro_', '')}").fetchone()[0]
-
-    @staticmethod
-    def insertion(bodies):
-        rows = ", ".join(f"('{secrets.token_hex(16)}', 0, '{body}')" for body in bodies)
-        return f"INSERT INTO perpro_log (id, at, body) VALUES {rows}"
-
-
-class Postgres:
-    def __init__(self, url):
-        self.url = url
-
-    def change(self, statements):
-        return psql(self.url, f"BEGIN; {statements}; COMMIT")
-
-    def count(self, rows):
-        return int(psql(self.url, f"SELECT count(*) FROM {rows}"))
-
-    @staticmethod
-    def insertion(bodies):
-        rows = ", ".join(f"('{secrets.token_hex(16)}', 0, '', '{body}')" for body in bodies)
-        return f"INSERT INTO perpro_log (id, at, facets, body) VALUES {rows}"
-
-
-def psql(url, statements):
-    command = [require("psql"), "--no-psqlrc", "-qtA", "--set", "ON_ERROR_STOP=1", url]
-    done = subprocess.run(
-        command, input=statements, capture_output=True, text=True, timeout=PATIENCE
-    )
-    assert done.returncode == 0, done.stderr
-    return done.stdout
-
-
-@contextmanager
-def new_ledger(engine, folder):
-    name = f"sealed_{secrets.token_hex(8)}"
-    if engine == "sqlite":
-        yield Sqlite(folder / f"{name}.db")
-        return
-    cluster = os.environ.get("PERPRO_TEST_POSTGRES") or pytest.skip(
-        "PERPRO_TEST_POSTGRES is not set"
-    )
-    psql(cluster, f"CREATE DATABASE {name}")
-    yield Postgres(urlsplit(cluster)._replace(path=f"/{name}").geturl())
-    psql(cluster, f"DROP DATABASE {name} WITH (FORCE)")
 
 
 @pytest.fixture(params=["sqlite", "postgres"])
 def ledger(request, tmp_path):
     with new_ledger(request.param, tmp_path) as ledger:
         yield ledger
-
-
-def is_checkpoint(line):
-    return line.startswith('{"event":"checkpoint",')
-
-
-def checkpoints(lines):
-    return [line for line in lines if is_checkpoint(line)]
-
-
-def entries(lines):
-    return [line for line in lines if not is_checkpoint(line)]
-
-
-def ranges(lines):
-    """Each with its checkpoint."""
-    ends = [index + 1 for index, line in enumerate(lines) if is_checkpoint(line)]
-    return [lines[start:end] for start, end in zip([0, *ends], ends, strict=False)]
-
-
-def as_bytes(lines):
-    return "".join(f"{line}\n" for line in lines).encode()
-
-
-def made_up_entry(age=timedelta(0), id_=None):
-    time = (datetime.now(UTC) - age).strftime("%Y-%m-%dT%H:%M:%SZ")
-    entry = {"id": id_ or secrets.token_hex(16), "time": time, "event": "key", "result": "created"}
-    return json.dumps(entry, separators=(",", ":"))
-
-
-def export(perpro, *options):
-    return perpro.run("log", "export", *options).splitlines()
-
-
-def await_sealed(perpro):
-    """The export, once it ends with a checkpoint."""
-
-    def sealed():
-        lines = export(perpro)
-        return lines and is_checkpoint(lines[-1]) and lines
-
-    return eventually(sealed, "a checkpoint")
-
-
-def make_calls(perpro, reads=2):
-    token = perpro.exchange()
-    for _ in range(reads):
-        perpro.read_order(token)
-
-
-def add_range(perpro):
-    make_calls(perpro)
-    return await_sealed(perpro)
-
-
-def write_ranges(perpro, count=1, **variables):
-    """A server's stop seals each, which is quicker than waiting for a running one to."""
-    for _ in range(count):
-        with perpro.serving(**variables):
-            make_calls(perpro)
-
-
-def read_sealed(perpro, **variables):
-    """Starts a server, and gives its export up to the last checkpoint."""
-    with perpro.serving(**variables):
-        return [line for part in ranges(export(perpro)) for line in part]
-
-
-def save(perpro, name, lines):
-    (perpro.folder / name).write_bytes(as_bytes(lines))
-    return name
-
-
-def verify(perpro, *options):
-    """The summary, which the exit code must agree with."""
-    done = perpro.attempt("log", "verify", "--json", *options)
-    assert done.stdout, done.stderr
-    summary = json.loads(done.stdout)
-    assert done.returncode == (0 if summary["ok"] else 1)
-    assert summary["ok"] == (not summary["faults"])
-    return summary
-
-
-def verify_twice(perpro, lines, keys=(PUBLIC_KEY,)):
-    """perpro's summary of these lines, which the verifier from the docs must agree with."""
-    summary = verify(perpro, save(perpro, "given.jsonl", lines), *(f"--key={key}" for key in keys))
-    pems = [(perpro.folder / key).read_bytes() for key in keys]
-    faults = seal_verifier.faults(as_bytes(lines), *pems)
-    assert summary["ok"] == (not faults), (summary, faults)
-    return summary
-
-
-def named_lines(summary):
-    places = (re.match(r"lines? (\d+)(?: to (\d+))?:", fault) for fault in summary["faults"])
-    return {n for it in places if it for n in range(int(it[1]), int(it[2] or it[1]) + 1)}
-
-
-def first_difference(lines, others):
-    """As a line's number."""
-    pairs = enumerate(zip_longest(lines, others), 1)
-    return next((number for number, (one, other) in pairs if one != other), None)
-
-
-def write_new_key(perpro, public_name):
-    key, pem = Ed25519PrivateKey.generate(), serialization.Encoding.PEM
-    private = key.private_bytes(
-        pem, serialization.PrivateFormat.PKCS8, serialization.NoEncryption()
-    )
-    (perpro.folder / KEY).write_bytes(private)
-    public = key.public_key().public_bytes(pem, serialization.PublicFormat.SubjectPublicKeyInfo)
-    (perpro.folder / public_name).write_bytes(public)
-
-
-@contextmanager
-def without_key(perpro):
-    settings = perpro.folder / "perpro.toml"
-    text = settings.read_text()
-    settings.write_text(re.sub(r"(?m)^log_seal_key_file.*\n", "", text))
-    yield
-    settings.write_text(text)
-
-
-@pytest.fixture(scope="module")
-def auditor(binary, tmp_path_factory):
-    """A folder in which no server runs while a test does."""
-    return Perpro(binary, tmp_path_factory.mktemp("auditor") / "perpro")
-
-
-@pytest.fixture(scope="module")
-def sample(auditor):
-    """A real export, of at least three ranges."""
-    write_ranges(auditor, 3)
-    return read_sealed(auditor)
-
-
-@pytest.fixture(scope="module")
-def other_sample(auditor):
-    """The export of another ledger, which the same key sealed."""
-    write_ranges(auditor, 2, PERPRO_LEDGER="sqlite:other.db")
-    return read_sealed(auditor, PERPRO_LEDGER="sqlite:other.db")
-
-
-# Exports that were tampered with
-
-
-def tampered(lines, others, rng):
-    """Yields what was done, and the result. Each way is tried on each line or range."""
-
-    def changed(line):
-        at = rng.randrange(len(line))
-        character = rng.choice([it for it in '019afAZ"{}:,\\ é' if it != line[at]])
-        return line[:at] + character + line[at + 1 :]
-
-    def moved(items, index):
-        rest = items[:index] + items[index + 1 :]
-        to = rng.choice([it for it in range(len(items)) if it != index])
-        return [*rest[:to], items[index], *rest[to:]]
-
-    for index, line in enumerate(lines):
-        before, after = lines[:index], lines[index + 1 :]
-        for _ in range(6 if is_checkpoint(line) else 1):
-            yield "change", [*before, changed(line), *after]
-        yield "add an entry", [*before, made_up_entry(), line, *after]
-        yield "add a checkpoint", [*before, line, rng.choice(checkpoints(others)), *after]
-        yield "remove", before + after
-        yield "move", moved(lines, index)
-        yield "cut off the head", after
-        yield "cut off the tail", before
-
-    parts, other_parts = ranges(lines), ranges(others)
-    for index in range(len(parts)):
-        before, after = parts[:index], parts[index + 1 :]
-        replacement = other_parts[min(index, len(other_parts) - 1)]
-        for what, result in [
-            ("remove a range", before + after),
-            ("move a range", moved(parts, index)),
-            ("replace a range", [*before, replacement, *after]),
-        ]:
-            yield what, [line for part in result for line in part]
-
-
-def test_an_untouched_export_verifies(auditor, sample):
-    summary = verify_twice(auditor, sample)
-    counts = [summary[name] for name in ["sealed", "checkpoints", "not_yet_sealed", "predating"]]
-    assert summary["ok"]
-    assert counts == [len(entries(sample)), len(checkpoints(sample)), 0, 0]
-    for *lines, checkpoint in ([json.loads(line) for line in part] for part in ranges(sample)):
-        assert (checkpoint["first_id"], checkpoint["last_id"]) == (lines[0]["id"], lines[-1]["id"])
-
-
-def test_both_verifiers_catch_each_tampering_and_perpro_names_its_place(
-    auditor, sample, other_sample
-):
-    kept, lost_tails = save(auditor, "kept.jsonl", sample[-1:]), 0
-    for what, lines in tampered(sample, other_sample, random.Random(1)):
-        summary = verify_twice(auditor, lines)
-        place = first_difference(lines, sample)
-        if (what, place) == ("replace a range", 1):
-            # It is a good first range. The chain breaks after it.
-            place += len(ranges(other_sample)[0])
-        case = what, place, summary["faults"]
-        if lines != sample[: len(lines)]:
-            assert place in named_lines(summary), case
-        elif not checkpoints(lines):
-            assert "no checkpoint" in summary["faults"][0], case
-        else:
-            lost_tails += 1
-            assert summary["ok"], case
-            [fault] = verify(auditor, "given.jsonl", "--checkpoint", kept)["faults"]
-            assert f"checkpoint {len(checkpoints(sample))}, which was kept, is missing" in fault
-    assert lost_tails
-
-
-def test_only_the_range_that_was_changed_is_named(auditor, sample):
-    first, second, *_ = ranges(sample)
-    lines = [*first, second[0].replace('"id":"', '"id":"0'), *sample[len(first) + 1 :]]
-    said = auditor.refusal("log", "verify", save(auditor, "given.jsonl", lines))
-    assert said.startswith(f"lines {len(first) + 1} to {len(first) + len(second)}: ")
-    assert "Not verified: 1 fault." in said
-
-
-def test_a_whole_other_log_shows_only_against_a_kept_checkpoint(auditor, sample, other_sample):
-    assert verify_twice(auditor, other_sample)["ok"]
-    kept = save(auditor, "kept.jsonl", ranges(sample)[0])
-    [fault] = verify(auditor, "given.jsonl", "--checkpoint", kept)["faults"]
-    assert "checkpoint 1 is not the one that was kept" in fault
-
-
-def test_entries_after_the_last_checkpoint_are_counted_and_half_a_line_is_named(auditor, sample):
-    summary = verify_twice(auditor, [*sample, made_up_entry(), made_up_entry()])
-    assert (summary["ok"], summary["not_yet_sealed"]) == (True, 2)
-    assert named_lines(verify_twice(auditor, [*sample, made_up_entry()[:40]])) == {len(sample) + 1}
-
-
-# Exports that only travelled
-
-
-def test_repeats_are_ignored(auditor, sample):
-    rng = random.Random(1)
-    for _ in range(10):
-        start, end = sorted(rng.sample(range(len(sample) + 1), 2))
-        summary = verify_twice(auditor, sample[:end] + sample[start:])
-        assert (summary["ok"], summary["repeated_lines"]) == (True, end - start)
-        assert summary["sealed"] == len(entries(sample))
-
-
-@pytest.mark.parametrize("source", ["given.jsonl", "-"])
-@pytest.mark.parametrize(
-    ("start", "line_end", "encoding"),
-    [
-        ("", "\n", "ascii"),
-        ("", "\r\n", "ascii"),
-        ("", " \t\n\n  ", "ascii"),
-        ("\ufeff", "\r\n", "utf-8"),
-        ("\ufeff", "\r\n", "utf-16-le"),
-        ("\ufeff", "\n", "utf-16-be"),
-    ],
-)
-def test_line_ends_and_encodings_change_nothing(auditor, sample, source, start, line_end, encoding):
-    def verify_encoded(lines):
-        data = (start + line_end.join(lines)).encode(encoding)
-        (auditor.folder / "given.jsonl").write_bytes(data if source != "-" else b"")
-        return subprocess.run(
-            [auditor.binary, "log", "verify", source, "--checkpoint", "kept.jsonl"],
-            cwd=auditor.folder,
-            env=environment(),
-            input=data if source == "-" else b"",
-            capture_output=True,
-            timeout=PATIENCE,
-        )
-
-    (auditor.folder / "kept.jsonl").write_bytes((start + sample[-1] + line_end).encode(encoding))
-    done = verify_encoded(sample)
-    assert done.returncode == 0, done
-    assert f"Verified {len(entries(sample))} entries".encode() in done.stdout
-    assert verify_encoded(sample[1:]).returncode == 1
-
-
-def test_a_rotated_file_verifies_by_the_checkpoint_that_it_follows(auditor, sample, other_sample):
-    first, second, *_ = ranges(sample)
-    later = sample[len(first + second) :]
-    assert "checkpoints 1 to 2 are missing" in verify_twice(auditor, later)["faults"][0]
-
-    def verify_after(earlier, lines=later):
-        kept = save(auditor, "earlier.jsonl", earlier)
-        return verify(auditor, save(auditor, "later.jsonl", lines), "--checkpoint", kept)
-
-    summary = verify_after(first + second)
-    assert (summary["ok"], summary["first_checkpoint"]) == (True, 3)
-    assert not verify_after(first)["ok"]
-    assert not verify_after(ranges(other_sample)[1])["ok"]
-    assert not verify_after(first + second, later[1:])["ok"]
-
-
-def test_verify_says_why_it_cannot_use_a_file(auditor, sample):
-    given = save(auditor, "given.jsonl", sample)
-    save(auditor, "entries.jsonl", entries(sample))
-    save(auditor, "forged.jsonl", [sample[-1].replace('"number":', '"number":1')])
-    for arguments, file, cause in [
-        ([], "absent.jsonl", "No such file"),
-        ([given, "--key"], "absent.pub", "No such file"),
-        ([given, "--key"], KEY, "key"),
-        ([given, "--checkpoint"], "entries.jsonl", "no checkpoint"),
-        ([given, "--checkpoint"], "forged.jsonl", "signature is wrong"),
-    ]:
-        said = auditor.refusal("log", "verify", *arguments, file)
-        assert file in said
-        assert cause in said
 
 
 # Ledgers that were tampered with
