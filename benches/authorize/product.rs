@@ -91,9 +91,12 @@ impl SetUp {
         let set_up = Self { folder: process::folder()?, template: Rc::clone(template), job };
         let contents = template.folder.path().join(".");
         process::output(Command::new("cp").arg("-a").arg(contents).arg(set_up.path()))?;
-        // Sealing is a row of its own, and builds from before it refuse its setting.
         let settings_file = set_up.path().join("perpro.toml");
-        let mut settings = fs::read_to_string(&settings_file)?.replace("log_seal_key_file", "# ");
+        let mut settings = fs::read_to_string(&settings_file)?;
+        // Older builds refuse these. Sealing is a row of its own, and no row uses the others.
+        for key in ["log_seal_key_file", "keep_approved_calls", "login_links"] {
+            settings = settings.replace(key, "# ");
+        }
         if template.has_console {
             settings.push_str("\n[console]\nauditors = [\"security\"]\n");
         }

@@ -1,14 +1,18 @@
 //! What every request goes through on its way to a handler: admission, a deadline, and routing.
 
-use std::{pin::pin, sync::Arc, time::Duration};
+use std::{
+    pin::{Pin, pin},
+    sync::Arc,
+    time::Duration,
+};
 
 use axum::{
     Router,
     body::Body,
-    http::{HeaderMap, Request, header::CONTENT_TYPE, request::Parts},
+    http::{HeaderMap, HeaderName, Request, header::CONTENT_TYPE, request::Parts},
     response::Response,
 };
-use futures_util::stream;
+use futures_util::{future::poll_immediate, stream};
 use http_body_util::{BodyExt, StreamBody};
 use hyper::body::{Body as _, Frame as BodyFrame};
 use tokio::time::{Instant, timeout_at};
@@ -28,6 +32,8 @@ use crate::{
     service::shared::{ReplyBudget, Shutdown},
     telemetry::Metrics,
 };
+
+const GRPC_TIMEOUT: HeaderName = HeaderName::from_static("grpc-timeout");
 
 /// The handlers of both protocols, and the limits of each path.
 pub struct Routers {
@@ -112,13 +118,11 @@ impl Frame {
             Intake::Streamed => (Content::Unread(body), Some(self.admission.admit_stream(quota)?)),
             Intake::Buffered(pool) => {
                 let admitted = pin!(self.admission.admit(body, is_grpc, pool, quota));
-                let (mut bytes, mut permit) =
-                    timeout_at(usual_deadline, admitted).await.map_err(|_| out_of_time())??;
+                let (mut bytes, mut permit) = within(usual_deadline, admitted).await??;
                 if is_grpc && let Some(compression) = Compression::take(&mut head.headers) {
-                    let inflated =
+                    let mut inflated =
                         Box::pin(self.admission.inflate(bytes, compression, &mut permit));
-                    bytes =
-                        timeout_at(usual_deadline, inflated).await.map_err(|_| out_of_time())??;
+                    bytes = within(usual_deadline, inflated.as_mut()).await??;
                 }
                 (Content::Whole(bytes), Some(permit))
             }
@@ -128,7 +132,7 @@ impl Frame {
             Deadline::Extended(extra) => started + timeout + extra,
         };
         let routed = pin!(self.route(head, content, is_grpc));
-        let response = timeout_at(deadline, routed).await.map_err(|_| out_of_time())?;
+        let response = within(deadline, routed).await?;
         if route.streams_reply
             && response.body().size_hint().exact().is_none()
             && !response.body().is_end_stream()
@@ -147,10 +151,10 @@ impl Frame {
             Content::Unread(body) => body,
             Content::Whole(bytes) => {
                 if let Some(direct) = self.routers.direct.as_ref().filter(|_| is_grpc)
-                    && let Some(message) = Direct::decode(&head, &bytes)
+                    && let Some(call) = Direct::decode(&head, &bytes)
                 {
                     drop(bytes);
-                    return direct.answer(head.headers, message).await;
+                    return direct.answer(&head.headers, &call).await;
                 }
                 bytes.into()
             }
@@ -189,9 +193,20 @@ impl<Held: Send + 'static> OpenStream<Held> {
     }
 }
 
+/// Most work is done at its first poll, and is spared a timer.
+async fn within<T>(
+    deadline: Instant,
+    mut work: Pin<&mut impl Future<Output = T>>,
+) -> Result<T, Problem> {
+    match poll_immediate(work.as_mut()).await {
+        Some(done) => Ok(done),
+        None => timeout_at(deadline, work).await.map_err(|_| out_of_time()),
+    }
+}
+
 /// Just short of the caller's `grpc-timeout`, so that it hears `unavailable` and not nothing.
 fn callers_timeout(headers: &HeaderMap) -> Option<Duration> {
-    let text = headers.get("grpc-timeout")?.to_str().ok()?;
+    let text = headers.get(GRPC_TIMEOUT)?.to_str().ok()?;
     let (count, unit) = text.split_at_checked(text.len().checked_sub(1)?)?;
     let nanos: u64 = match unit {
         "H" => 3_600_000_000_000,

@@ -34,7 +34,7 @@ pub struct PolicyInput<'a> {
 /// answered within the ledger's transaction.
 pub struct Question {
     tool: Arc<Tool>,
-    request: CedarRequest,
+    request: Box<CedarRequest>,
     /// Those for approval that no policy and no history gives.
     reasons: Vec<String>,
     pub histories: Vec<HistoryUse>,
@@ -146,7 +146,7 @@ impl Bundle {
         if guard_asks(tool, arguments, exposure) {
             reasons.push("trifecta".to_owned());
         }
-        Ok(Question { tool: Arc::clone(tool), request, reasons, histories })
+        Ok(Question { tool: Arc::clone(tool), request: Box::new(request), reasons, histories })
     }
 
     /// Whether some history could make [`Self::answer`] ask for approval.

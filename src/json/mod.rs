@@ -16,7 +16,10 @@ mod selector;
 mod size;
 mod slips;
 
-use std::{collections::BTreeMap, fmt};
+use std::{
+    collections::BTreeMap,
+    fmt::{self, Write as _},
+};
 
 use aws_lc_rs::digest;
 use serde::{Deserialize, Deserializer, Serialize, Serializer, de, ser};
@@ -205,7 +208,10 @@ impl<'de> Deserialize<'de> for Json {
 
 /// Hashes a tool's id and arguments. Idempotency records and approvals are bound to this hash.
 pub fn fingerprint(tool: &str, arguments: &Json) -> String {
-    format!("v1:{}", sha256_of(&[tool, &arguments.to_string()]))
+    const USUAL_BYTES: usize = 128;
+    let mut text = String::with_capacity(USUAL_BYTES);
+    let _ = write!(text, "{arguments}");
+    ["v1:", &sha256_of(&[tool, &text])].concat()
 }
 
 /// The hash of several texts, each behind its length so that no two lists share an input.

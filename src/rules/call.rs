@@ -27,7 +27,7 @@ impl JudgedCall {
         let delegation =
             DelegationState { exposure: self.exposure, exposed_by: &[], ends: self.claims.expires };
         let mut changes = Vec::new();
-        let effects = Steps::run(&self, delegation, Rows::default(), now, &mut changes);
+        let effects = Steps::run(&self, delegation, &mut Rows::default(), now, &mut changes);
         if !changes.is_empty() {
             return Err(self);
         }
@@ -98,7 +98,7 @@ impl Rule for Decide {
                     exposed_by: &stored.exposed_by,
                     ends: stored.ends,
                 };
-                let effects = Steps::run(&call, delegation, rows, now, changes);
+                let effects = Steps::run(&call, delegation, &mut rows, now, changes);
                 if effects.is_news(&call, changes) {
                     changes.push(Change::AddTaskCall(TaskCall {
                         delegation_id: stored.id,
@@ -156,7 +156,7 @@ impl Effects {
 struct Steps<'a> {
     call: &'a JudgedCall,
     delegation: DelegationState<'a>,
-    rows: Rows,
+    rows: &'a mut Rows,
     now: Time,
     references: References,
     over_budget: Option<ProblemType>,
@@ -167,7 +167,7 @@ impl<'a> Steps<'a> {
     fn run(
         call: &'a JudgedCall,
         delegation: DelegationState<'a>,
-        mut rows: Rows,
+        rows: &'a mut Rows,
         now: Time,
         changes: &'a mut Vec<Change>,
     ) -> Effects {
@@ -361,7 +361,7 @@ impl<'a> Steps<'a> {
             now: self.now,
             delegation_end: self.delegation.ends,
         };
-        match request.resolve(&context, &mut self.rows, self.changes) {
+        match request.resolve(&context, self.rows, self.changes) {
             Ok(Consent::Once(used)) => {
                 self.references.approval_id = Some(used.id.clone());
                 Ok(Some(used))

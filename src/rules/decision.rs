@@ -166,16 +166,14 @@ impl CallDescription {
     pub fn into_entry(self, decided: &DecidedCall) -> AuditEntry {
         let References { attempt_id, approval_id, is_standing, earlier_decision_id } =
             &decided.references;
-        let mut entry = AuditEntry {
-            event: Event::Decision,
-            result: decided.decision.name().to_owned(),
-            attempt_id: attempt_id.clone().unwrap_or_default(),
-            approval_id: approval_id.clone().unwrap_or_default(),
-            standing: *is_standing,
-            observed: decided.observed.map_or("", ProblemType::name).to_owned(),
-            decision_id: earlier_decision_id.clone().unwrap_or_default(),
-            ..self.into_undecided_entry(decided.exposure_before, decided.time)
-        };
+        let mut entry = self.into_undecided_entry(decided.exposure_before, decided.time);
+        entry.event = Event::Decision;
+        entry.result = decided.decision.name().to_owned();
+        entry.attempt_id = attempt_id.clone().unwrap_or_default();
+        entry.approval_id = approval_id.clone().unwrap_or_default();
+        entry.standing = *is_standing;
+        entry.observed = decided.observed.map_or("", ProblemType::name).to_owned();
+        entry.decision_id = earlier_decision_id.clone().unwrap_or_default();
         if let Some(problem) = decided.decision.problem() {
             entry.note_problem(&problem);
         }

@@ -95,11 +95,11 @@ pub async fn serve_connection(
         let open = OpenRequest::on(&connection);
         connection.is_multiplexed.store(request.version() == Version::HTTP_2, Ordering::Relaxed);
         let connection = Arc::clone(&connection);
-        // The future is large, and would be copied several times on its way into a task.
-        Box::pin(async move {
+        // The future is large. Its place is made first, so that it is never copied.
+        Box::into_pin(Box::write(Box::new_uninit(), async move {
             let Connection { frame, quota, .. } = &*connection;
             Ok::<_, Infallible>(frame.answer(request.map(Body::new), quota, open).await)
-        })
+        }))
     });
 
     let mut serving = pin!(builder.serve_connection(TokioIo::new(stream), service));

@@ -1,19 +1,41 @@
 //! `AuthorizationService`.
 
+use axum::http::HeaderMap;
 use tonic::Request;
 
 use super::{
     Grpc, Reply,
     convert::{outcome, timestamp},
-    with_room,
+    sized, with_room,
 };
 use crate::{
-    api::error,
+    api::{Api, error, request_context::RequestContext},
     config::Config,
     proto::{self, authorization_service_server::AuthorizationService},
     rules::{decision::Decision, idempotency::Outcome},
     service::{Authorized, Report, ToolCall},
 };
+
+impl Grpc {
+    /// `Authorize`, apart from its trait, which would box and copy this large future.
+    pub(super) async fn decide(
+        &self,
+        headers: &HeaderMap,
+        call: &ToolCall,
+    ) -> Reply<proto::AuthorizeResponse> {
+        const METHOD: &str = "perpro.v1.AuthorizationService/Authorize";
+        let Api { service, config, metrics, .. } = &*self.0;
+        let authorized = RequestContext::new(metrics, METHOD, headers)
+            .run(|peer| async move {
+                let backend = service.authenticator.backend(&peer)?;
+                service.authorizer.authorize(&backend, call).await
+            })
+            .await;
+        let mut authorized = authorized.map_err(|problem| error::to_status(problem, config))?;
+        let room = authorized.reply_room.take();
+        with_room(Ok(sized(to_response(authorized, config))), room)
+    }
+}
 
 #[tonic::async_trait]
 impl AuthorizationService for Grpc {
@@ -21,19 +43,8 @@ impl AuthorizationService for Grpc {
         &self,
         request: Request<proto::AuthorizeRequest>,
     ) -> Reply<proto::AuthorizeResponse> {
-        const METHOD: &str = "perpro.v1.AuthorizationService/Authorize";
-        let mut room = None;
-        let reply = self.handle(METHOD, request, |service, peer, message| {
-            let room = &mut room;
-            async move {
-                let backend = service.authenticator.backend(&peer)?;
-                let mut authorized =
-                    service.authorizer.authorize(&backend, &tool_call(message)).await?;
-                *room = authorized.reply_room.take();
-                Ok(to_response(authorized, &self.0.config))
-            }
-        });
-        with_room(reply.await, room)
+        let (metadata, _, message) = request.into_parts();
+        self.decide(&metadata.into_headers(), &tool_call(message)).await
     }
 
     async fn complete_attempt(
@@ -71,7 +82,7 @@ impl AuthorizationService for Grpc {
     }
 }
 
-fn tool_call(message: proto::AuthorizeRequest) -> ToolCall {
+pub(super) fn tool_call(message: proto::AuthorizeRequest) -> ToolCall {
     ToolCall {
         token: message.token,
         tool: message.tool,

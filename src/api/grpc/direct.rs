@@ -13,12 +13,12 @@ use axum::{
 use http_body_util::StreamBody;
 use hyper::body::Frame;
 use prost::Message;
-use tonic::{Request, metadata::MetadataMap};
 
-use super::Grpc;
+use super::{Grpc, authorization::tool_call};
 use crate::{
     api::{Api, admission::FRAME_HEADER_BYTES, compression::GRPC_ENCODING},
-    proto::{AuthorizeRequest, authorization_service_server::AuthorizationService},
+    proto::AuthorizeRequest,
+    service::ToolCall,
 };
 
 const PATH: &str = "/perpro.v1.AuthorizationService/Authorize";
@@ -32,8 +32,8 @@ impl Direct {
         Self(Grpc(Arc::clone(api)))
     }
 
-    /// The message of a gRPC request that can go this way.
-    pub fn decode(head: &Parts, body: &[u8]) -> Option<AuthorizeRequest> {
+    /// The call in a gRPC request that can go this way.
+    pub fn decode(head: &Parts, body: &[u8]) -> Option<ToolCall> {
         let ([compression, length @ ..], message) =
             body.split_first_chunk::<FRAME_HEADER_BYTES>()?;
         let is_plain = head.uri.path() == PATH
@@ -41,12 +41,11 @@ impl Direct {
             && head.headers.get(GRPC_ENCODING).is_none_or(|encoding| encoding == "identity")
             && *compression == 0
             && u32::from_be_bytes(*length) as usize == message.len();
-        if is_plain { Message::decode(message).ok() } else { None }
+        if is_plain { AuthorizeRequest::decode(message).ok().map(tool_call) } else { None }
     }
 
-    pub async fn answer(&self, headers: HeaderMap, message: AuthorizeRequest) -> Response {
-        let metadata = MetadataMap::from_headers(headers);
-        match self.0.authorize(Request::from_parts(metadata, Default::default(), message)).await {
+    pub async fn answer(&self, headers: &HeaderMap, call: &ToolCall) -> Response {
+        match self.0.decide(headers, call).await {
             Ok(reply) => encode(reply),
             Err(status) => status.into_http(),
         }

@@ -73,14 +73,18 @@ impl Grpc {
         let (metadata, _, message) = request.into_parts();
         let context = RequestContext::new(metrics, method, &metadata.into_headers());
         let result = context.run(|peer| work(service, peer, message)).await;
-        let message = result.map_err(|problem| error::to_status(problem, config))?;
-        let size = message.encoded_len();
-        let mut response = Response::new(message);
-        if size > FREE_BYTES {
-            response.extensions_mut().insert(ReplySize(size));
-        }
-        Ok(response)
+        result.map(sized).map_err(|problem| error::to_status(problem, config))
     }
+}
+
+/// A reply that tells the frame its size, if it is long.
+fn sized<T: prost::Message>(message: T) -> Response<T> {
+    let size = message.encoded_len();
+    let mut response = Response::new(message);
+    if size > FREE_BYTES {
+        response.extensions_mut().insert(ReplySize(size));
+    }
+    response
 }
 
 /// Gives a reply the room that its handler reserved, if it needed any.
