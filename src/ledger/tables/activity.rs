@@ -178,9 +178,11 @@ impl Ledger {
         span: Duration,
         ends: RangeInclusive<Time>,
     ) -> Result<Vec<(Facet, Count)>> {
+        // As pairs, or PostgreSQL may go by the index on `ends`, through every shorter span too.
         let sql = format!(
             "SELECT facet, CAST(sum(calls) AS BIGINT), CAST(sum(denied) AS BIGINT) FROM {}
-             WHERE span = $1 AND ends BETWEEN $2 AND $3 GROUP BY facet ORDER BY 2 DESC LIMIT $4",
+             WHERE (span, ends) >= ($1, $2) AND (span, ends) <= ($1, $3)
+             GROUP BY facet ORDER BY 2 DESC LIMIT $4",
             self.engine.dialect().table("log_tallies")
         );
         let statement = statement!(sql, span.0, *ends.start(), *ends.end(), MAX_TOTALS);
