@@ -23,6 +23,8 @@ mod model;
 mod policy;
 #[path = "../../src/rules/mod.rs"]
 mod rules;
+#[path = "../../src/seal/mod.rs"]
+mod seal;
 #[path = "../../src/tls/mod.rs"]
 mod tls;
 #[path = "../../src/testing/untrusted.rs"]
