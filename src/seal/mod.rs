@@ -17,7 +17,8 @@ pub use verify::{Summary, Verifier};
 /// No terminal acts on such a line, and no change of encoding alters it.
 pub fn export_line(json: &str) -> String {
     let is_plain = |byte: u8| (b' '..=b'~').contains(&byte);
-    if json.bytes().all(is_plain) {
+    // Not `all`, which could stop early and so takes one byte at a time.
+    if json.bytes().fold(true, |so_far, byte| so_far & is_plain(byte)) {
         return json.to_owned();
     }
     let mut line = String::with_capacity(json.len());

@@ -43,9 +43,10 @@ pub fn search(db: &Connection, filter: &LogFilter, page: Page) -> Result<LogPage
          WHERE {matches} AND position > ? AND position <= ? ORDER BY position"
     ))?;
     let found = statement.query_and_then(params_from_iter(values), |row| {
-        // An entry that was tampered with must still reach a verifier.
         let body = row.get_ref(1)?.as_bytes().map_err(rusqlite::Error::from)?;
-        Ok((row.get(0)?, String::from_utf8_lossy(body).into_owned()))
+        // An entry that was tampered with must still reach a verifier. Replacing is the slow way.
+        let text = str::from_utf8(body).map_or_else(|_| String::from_utf8_lossy(body), Into::into);
+        Ok((row.get(0)?, text.into_owned()))
     })?;
     LogPage::gather(found, page.size, end, last)
 }
