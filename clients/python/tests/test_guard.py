@@ -149,6 +149,14 @@ def test_a_function_that_does_not_fit_the_schema_releases_the_key(flavour, guard
     )
 
 
+def test_a_call_that_fits_the_function_vouches_for_no_other(flavour, guard, token):
+    tool = flavour.tool(guard, "refund_order", lambda order_id, amount: "ran")
+    assert tool(Call(token, REFUND, key="fits")) == "ran"
+    for key in ("first", "second"):
+        with pytest.raises(perpro.RefusedError, match="not-executed"):
+            tool(Call(token, REFUND | {"reason": "late"}, key=key))
+
+
 @pytest.mark.parametrize("mebibytes", [2, 5])
 def test_an_oversized_result_reaches_the_first_caller_and_settles_the_key(guard, token, mebibytes):
     tool = guard.tool(name="refund_order")(lambda **_: "x" * (mebibytes << 20))

@@ -43,6 +43,7 @@ class Connection:
         self.timeout = timeout
         self._authorization = authorization
         self._channel = _open_channel(url, ca_file, allow_plaintext)
+        self._stubs: dict[str, grpc.UnaryUnaryMultiCallable[Message, Any]] = {}
         self._closed = False
 
     async def call(
@@ -66,9 +67,7 @@ class Connection:
             metadata = (("authorization", await self._authorization(io)), *trace_headers().items())
             # A reply that never comes must leave time to ask again.
             limit = min(deadline - time.monotonic(), self.timeout / 3 + long_poll)
-            stub = self._channel.unary_unary(
-                f"/perpro.v1.{method}", _serialize, reply_type.FromString
-            )
+            stub = self._stub(method, reply_type)
             try:
                 reply: Reply = await io.rpc(stub, request, metadata=metadata, timeout=limit)
                 return reply
@@ -88,6 +87,12 @@ class Connection:
                 raise problem
             await io.sleep(delay)
         raise _unreachable()
+
+    def _stub(self, method: str, reply_type: type[Message]) -> object:
+        if method not in self._stubs:
+            path = f"/perpro.v1.{method}"
+            self._stubs[method] = self._channel.unary_unary(path, _serialize, reply_type.FromString)
+        return self._stubs[method]
 
     def close(self) -> None:
         self._closed = True

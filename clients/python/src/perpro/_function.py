@@ -24,6 +24,8 @@ class Function:
         self._is_decorated = list(inner.parameters) != list(self.signature.parameters)
         self._parameters = {**inner.parameters, **self.signature.parameters}
         self._definition = _definition_of(function)
+        # Whether a call fits depends only on its names, and most calls have those of the last.
+        self._names_that_fit: set[str] | None = None
         # The names of an enclosing function are within reach only now.
         self._early_annotations = self._resolve(_enclosing_names(self._definition))
 
@@ -33,12 +35,9 @@ class Function:
         return self._resolve({}) | self._early_annotations
 
     def __call__(self, arguments: dict[str, Any]) -> Any:
-        # Told apart from a TypeError inside the tool, which may come after an effect.
-        try:
-            self.signature.bind(**arguments)
-        except TypeError as mismatch:
-            log.error("the function of %s does not fit its schema: %s", self._name, mismatch)
-            raise NotExecuted("The backend's tool does not take these arguments.") from None
+        if arguments.keys() != self._names_that_fit:
+            self._check_fit(arguments)
+            self._names_that_fit = set(arguments)
         try:
             models = self._models(arguments)
         except NotExecuted:
@@ -47,6 +46,14 @@ class Function:
             log.exception("the models of %s could not be built", self._name)
             raise NotExecuted("The backend could not read these arguments.") from None
         return self._function(**arguments | models)
+
+    def _check_fit(self, arguments: dict[str, Any]) -> None:
+        """Tells a mismatch apart from a TypeError inside the tool, which may follow an effect."""
+        try:
+            self.signature.bind(**arguments)
+        except TypeError as mismatch:
+            log.error("the function of %s does not fit its schema: %s", self._name, mismatch)
+            raise NotExecuted("The backend's tool does not take these arguments.") from None
 
     def _models(self, arguments: dict[str, Any]) -> dict[str, Any]:
         names = [name for name in self._converters if self._needs_model(name, arguments)]

@@ -17,7 +17,7 @@ from ._io import Io
 from ._json import from_json, to_json
 from ._proto import authorization_pb2 as pb
 from ._result import DROPPED, UNWRITABLE, UnwritableError, read_result, write_failure, write_result
-from ._trace import execute_tool
+from ._trace import ToolSpan
 
 Facts = Callable[[dict[str, Any]], Any]
 DidItHappen = Callable[[Attempt], Any]
@@ -48,9 +48,8 @@ class Run:
         self._arguments_json, self._key = call.arguments_json, call.key
 
     async def result(self) -> Any:
-        with execute_tool(
-            self._handler.name, self._call.tool_call_id, self._call.trace_context
-        ) as span:
+        call = self._call
+        with ToolSpan(self._handler.name, call.tool_call_id, call.trace_context) as span:
             reply = await self._authorize()
             if reply.decision == pb.DECISION_OUTCOME_UNKNOWN and await self._settle(reply):
                 reply = await self._authorize()
@@ -99,8 +98,10 @@ class Run:
         return reply
 
     async def _facts(self) -> str:
+        if self._handler.facts is None:
+            return ""
         arguments = _parse(self._arguments_json)
-        if self._handler.facts is None or arguments is None:
+        if arguments is None:
             return ""
         try:
             entities: Sequence[Mapping[str, Any]] = await self._io.resolve(
