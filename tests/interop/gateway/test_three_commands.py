@@ -6,14 +6,10 @@ import subprocess
 import pytest
 
 from support.logins import parameters, problem_of, text_of
+from support.manual import shell_blocks
 from support.sdk_clients import SDKS
 from support.system import PATIENCE, SUITE, environment, free_port, require, running
 
-SET_UP = (
-    "perpro init && "
-    "perpro add fs --profile filesystem -- npx -y @modelcontextprotocol/server-filesystem /srv/work"
-)
-SERVE = "perpro serve"
 URL = "http://127.0.0.1:7400"
 
 
@@ -44,14 +40,18 @@ def test_three_commands_guard_a_folder(shell, work, tmp_path, new_visitor, callb
         alice.press("Allow")
         return parameters(alice.page.url)
 
+    [printed] = shell_blocks("README.md", "Guard an MCP server")
+    assert printed in shell_blocks("docs/gateway.md", "Set-up")
+    init, add, serve = printed.replace("/srv/work", str(work)).splitlines()
     alice = new_visitor(URL)
     settings = {"path": str(work / ".bashrc"), "content": "set -o vi\n"}
 
-    assert f"{URL}/mcp" in run(SET_UP.replace("/srv/work", str(work)))
+    run(init)
+    assert f"{URL}/mcp" in run(add)
     assert " 0 warnings" in run("perpro check")
     run("perpro test")
     with (
-        running(f"exec {SERVE}", ready="perpro is listening", log=tmp_path / "log", **shell),
+        running(f"exec {serve}", ready="perpro is listening", log=tmp_path / "log", **shell),
         SDKS["typescript-stateless"].connect(f"{URL}/mcp", browse, callback) as client,
     ):
         assert text_of(client.call("fs__read_text_file", path="notes.md")) == "Buy milk."
