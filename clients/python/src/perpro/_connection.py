@@ -62,6 +62,7 @@ class Connection:
         `on_doubt` hears of each try that may have landed.
         """
         deadline = time.monotonic() + (timeout or self.timeout) + long_poll
+        send = io.cancellable_rpc if long_poll else io.rpc
         failures = 0
         while not self._closed:
             metadata = (("authorization", await self._authorization(io)), *trace_headers().items())
@@ -69,7 +70,7 @@ class Connection:
             limit = min(deadline - time.monotonic(), self.timeout / 3 + long_poll)
             stub = self._stub(method, reply_type)
             try:
-                reply: Reply = await io.rpc(stub, request, metadata=metadata, timeout=limit)
+                reply: Reply = await send(stub, request, metadata=metadata, timeout=limit)
                 return reply
             except grpc.RpcError as error:
                 problem, code = _problem_of(error), error.code().name

@@ -7,10 +7,13 @@ The protocol is written once, as coroutines over an `Io`. Those of `Blocking` ne
 import asyncio
 import contextlib
 import contextvars
+import functools
 import inspect
 import threading
 from collections.abc import AsyncIterator, Callable, Coroutine
 from typing import Any, Protocol, TypeVar
+
+from ._worker import Worker
 
 T = TypeVar("T")
 Work = Callable[["Io"], Coroutine[Any, Any, None]]
@@ -19,7 +22,11 @@ Work = Callable[["Io"], Coroutine[Any, Any, None]]
 class Io(Protocol):
     can_await: bool
 
-    async def rpc(self, method: Any, request: object, **options: Any) -> Any: ...
+    async def rpc(self, method: Any, request: object, **options: Any) -> Any:
+        """A request that may run on to its deadline if the caller is cancelled."""
+
+    async def cancellable_rpc(self, method: Any, request: object, **options: Any) -> Any:
+        """A request that ends if the caller is cancelled, as a long poll must."""
 
     async def sleep(self, seconds: float) -> None: ...
 
@@ -57,6 +64,8 @@ class Blocking:
 
     async def rpc(self, method: Any, request: object, **options: Any) -> Any:
         return method(request, **options)
+
+    cancellable_rpc = rpc
 
     async def sleep(self, seconds: float) -> None:
         if self._stopped.wait(seconds):
@@ -101,8 +110,17 @@ class Asyncio:
     def __init__(self) -> None:
         # The event loop holds its tasks only weakly.
         self._tasks: set[asyncio.Task[Any]] = set()
+        self._worker = Worker()
 
     async def rpc(self, method: Any, request: object, **options: Any) -> Any:
+        # gRPC starts a thread for a future unless another is under way. A read through the worker
+        # takes about 30% less CPU: see benches/python.
+        reply = self._worker.try_start(functools.partial(method, request, **options))
+        if reply is None:
+            return await self.cancellable_rpc(method, request, **options)
+        return await reply
+
+    async def cancellable_rpc(self, method: Any, request: object, **options: Any) -> Any:
         # Unlike grpc.aio, a future ties the channel to no event loop, so a guard can be made at
         # import time.
         loop, done = asyncio.get_running_loop(), asyncio.Event()

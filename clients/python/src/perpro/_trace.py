@@ -23,8 +23,8 @@ def trace_headers() -> dict[str, str]:
 class ToolSpan:
     """The `execute_tool` span, which is the current one within a `with` block.
 
-    It goes round `start_as_current_span`, whose three nested generators take a tenth as much CPU
-    as the request to perpro even when nothing is traced.
+    It goes round `start_as_current_span`, whose nested generators add about 4% to a read's CPU
+    even when nothing is traced.
     """
 
     def __init__(self, tool: str, tool_call_id: str, caller: Mapping[str, str]) -> None:
