@@ -72,11 +72,11 @@ class Server:
         # Nothing else is inherited, so that no setting of the caller's applies.
         self._environment = {"PATH": os.environ["PATH"], "PERPRO_LEDGER": ledger}
         with socket.create_server(("127.0.0.1", 0)) as listener:
-            self._address = f"127.0.0.1:{listener.getsockname()[1]}"
-        self._connection = HTTPConnection(self._address, timeout=START_SECONDS)
+            self.address = f"127.0.0.1:{listener.getsockname()[1]}"
+        self._connection = HTTPConnection(self.address, timeout=START_SECONDS)
 
         folder.mkdir()
-        self.run("init", ".", "--listen", self._address)
+        self.run("init", ".", "--listen", self.address)
         self._write_bundle()
         settings = folder / "perpro.toml"
         # So that the oldest of 30 days' entries do not expire during the run.
@@ -169,6 +169,6 @@ class Server:
 
     def sign_in(self) -> None:
         link = self.run("login", "olga", "--group", "on-call", "--no-browser")
-        page = self.fetch(link.removeprefix(f"http://{self._address}"))
+        page = self.fetch(link.removeprefix(f"http://{self.address}"))
         hidden = re.findall(r'type="hidden" name="([^"]*)" value="([^"]*)"', page)
         self.post_form("/sign-in/link", {name: html.unescape(value) for name, value in hidden})
