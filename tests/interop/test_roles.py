@@ -24,7 +24,7 @@ from support.bundle import replace
 from support.json_routes import APPROVE, EXCHANGE, Routes, body_of
 from support.logins import CALLBACK, App, Person
 from support.perpro import Perpro
-from support.system import PATIENCE, REPOSITORY, eventually
+from support.system import PATIENCE, REPOSITORY
 
 SETTINGS = """
 [console]
@@ -473,53 +473,3 @@ def test_only_those_in_its_row_may_use_it_and_the_others_change_nothing(callers,
         after = world.stored()
         assert (after != before) == access.changes_state, caller
         before = after
-
-
-@pytest.mark.parametrize(
-    "command",
-    [
-        "status",
-        "log",
-        "log export",
-        "log verify --key log-seal.pub",
-        "delegations",
-        "attempts",
-        "keys",
-        "pause --list",
-        "backtest policies",
-    ],
-)
-def test_an_auditor_may_run_each_command_that_reads(callers, command):
-    perpro = callers.world.perpro
-    eventually(lambda: perpro.run("log", "export"), "the first checkpoint")
-
-    assert perpro.attempt(*command.split(), PERPRO_OPERATOR="auditor").returncode == 0
-    refusal = perpro.refusal(*command.split(), PERPRO_OPERATOR="metrics")
-    assert 'needs the role "auditor", and this operator has the role "metrics"' in refusal
-
-
-def test_a_refused_command_names_both_roles(callers):
-    refusal = callers.world.perpro.refusal("revoke", "--user", "alice", "--operator", "auditor")
-
-    assert 'needs the role "admin", and this operator has the role "auditor"' in refusal
-
-
-@pytest.mark.parametrize("command", ["log --follow", "log export --follow"])
-def test_following_does_not_wait_out_a_refusal(callers, command):
-    refusal = callers.world.perpro.refusal(*command.split(), PERPRO_OPERATOR="metrics")
-
-    assert "needs the role" in refusal
-
-
-def test_a_secret_does_not_work_under_a_greater_operators_name(callers):
-    perpro = callers.world.perpro
-
-    refusal = perpro.refusal("status", PERPRO_OPERATOR_SECRET=perpro.secret("auditor"))
-
-    assert "needs the credentials of an operator" in refusal
-
-
-def test_a_misspelt_role_is_an_error_and_no_admin(perpro):
-    perpro.append("perpro.toml", 'role = "audit"')
-
-    assert "auditor" in perpro.refusal("check")

@@ -1,25 +1,18 @@
 """The login of MCP clients, request by request, on both engines."""
 
 import json
-import os
 import re
 import secrets
-import subprocess
 from concurrent.futures import ThreadPoolExecutor
-from urllib.parse import urlsplit
 
-import grpc
 import pytest
 import requests
 
-from support import oauth
 from support.browser import send
-from support.bundle import replace
 from support.logins import (
     CALLBACK,
     App,
     Person,
-    ask,
     call,
     granted,
     is_exposed,
@@ -29,156 +22,12 @@ from support.logins import (
     refused,
     register,
     text_of,
-    tool_names,
 )
-from support.perpro import problem
-from support.system import PATIENCE, eventually, require
-
-METADATA = "/.well-known/oauth-protected-resource"
-SLOW = "trigger-long-running-operation"
-at_both_addresses = pytest.mark.parametrize("path", ["/mcp", "/mcp/fs"])
-
-
-@pytest.fixture(scope="module", params=["sqlite", "postgres"])
-def ledger(request):
-    if request.param == "sqlite":
-        yield "sqlite:perpro.db"
-        return
-    cluster = os.environ.get("PERPRO_TEST_POSTGRES") or pytest.skip(
-        "PERPRO_TEST_POSTGRES is not set"
-    )
-    psql, name = [require("psql"), "--no-psqlrc", cluster], f"perpro_{secrets.token_hex(8)}"
-    subprocess.run([*psql, "--command", f"CREATE DATABASE {name}"], check=True, timeout=PATIENCE)
-    yield urlsplit(cluster)._replace(path=f"/{name}").geturl()
-    drop = f"DROP DATABASE {name} WITH (FORCE)"
-    subprocess.run([*psql, "--command", drop], check=True, timeout=PATIENCE)
-
-
-@pytest.fixture(scope="module")
-def server(new_gateway, ledger):
-    """`desktop` and `fs` have secrets too, and Cedar lets nobody in `guests` delegate.
-
-    The slow tool counts as a change.
-    """
-    perpro = new_gateway()
-    post = perpro.folder / "policies/backends/post.toml"
-    before, heading, after = post.read_text().partition(f"[tools.{SLOW}]")
-    post.write_text(before + heading + after.replace('risk = "read"', 'risk = "write"', 1))
-    desktop = f'[agents.desktop]\nsecret_sha256 = ["{perpro.add_secret("desktop")}"]'
-    replace(perpro.folder / "policies/agents.toml", "[agents.desktop]", desktop)
-    fs = perpro.folder / "policies/backends/fs.toml"
-    fs.write_text(f'secret_sha256 = ["{perpro.add_secret("fs")}"]\n{fs.read_text()}')
-    perpro.append(
-        "policies/guests.cedar",
-        'forbid (principal in Group::"guests", action == Action::"delegate", resource);',
-    )
-    with perpro.serving(PERPRO_LEDGER=ledger):
-        yield perpro
-
-
-@pytest.fixture
-def person(server):
-    return Person(server)
-
-
-@pytest.fixture
-def app(server, person):
-    return App(server).log_in(person)
+from support.system import PATIENCE, eventually
 
 
 def delegations(server, person):
     return json.loads(server.run("delegations", "--json", "--user", person.name))
-
-
-@at_both_addresses
-@pytest.mark.parametrize("method", ["POST", "GET"])
-def test_a_request_without_a_token_is_told_where_to_log_in(server, path, method):
-    response = send(method, server.url + path)
-
-    assert response.status_code == 401
-    challenge = f'Bearer resource_metadata="{server.url}{METADATA}{path}"'
-    assert response.headers["www-authenticate"] == challenge
-    metadata = server.get(METADATA + path).json()
-    assert metadata["resource"] == server.url + path
-    assert metadata["authorization_servers"] == [server.url]
-
-
-def test_the_metadata_lists_the_scopes_of_its_address(server):
-    """Without them, the Python SDK asks for every scope that the server has, and warns."""
-    assert server.get(f"{METADATA}/mcp").json()["scopes_supported"] == ["fs:tools", "post:tools"]
-    assert server.get(f"{METADATA}/mcp/fs").json()["scopes_supported"] == ["fs:tools"]
-
-
-def test_a_backend_without_an_upstream_has_no_address(server, app):
-    assert send("GET", f"{server.url}{METADATA}/mcp/orders").status_code == 404
-    assert ask(f"{server.url}/mcp/orders", app.tokens["access_token"]).status_code == 404
-
-
-@pytest.mark.parametrize("path", ["/mcp", f"{METADATA}/mcp", "/approvals", "/agents"])
-def test_a_path_that_is_no_text_is_not_found(server, person, path):
-    person.open(f"{server.url}/agents")
-
-    assert person.open(f"{server.url}{path}/%ff").status_code == 404
-
-
-def test_the_authorization_server_offers_what_clients_look_for(server):
-    metadata = server.get(oauth.METADATA).json()
-
-    assert metadata["issuer"] == server.url
-    assert metadata["code_challenge_methods_supported"] == ["S256"]
-    assert metadata["authorization_response_iss_parameter_supported"]
-    assert "none" in metadata["token_endpoint_auth_methods_supported"]
-    assert "client_id_metadata_document_supported" not in metadata
-
-
-def test_what_is_no_token_for_the_gateway_gets_the_challenge(server, app):
-    for token in [
-        "nonsense",
-        app.tokens["access_token"][:-8],
-        app.tokens["refresh_token"],
-        server.user_token(),
-        server.exchange(),
-    ]:
-        response = ask(app.resource, token)
-
-        assert response.status_code == 401
-        challenge = f'Bearer error="invalid_token", resource_metadata="{server.url}{METADATA}/mcp"'
-        assert response.headers["www-authenticate"] == challenge
-
-
-def test_an_exchanged_token_reaches_the_backends_in_its_audience(server):
-    token = server.exchange(agent="desktop", backend="fs")
-
-    read = call(f"{server.url}/mcp/fs", token, "read_text_file", path="notes.md")
-    assert text_of(read) == "Buy milk."
-    assert {name.split("__")[0] for name in tool_names(f"{server.url}/mcp", token)} == {"fs"}
-    assert ask(f"{server.url}/mcp/post", token).status_code == 401
-
-
-def test_a_login_for_one_backend_reaches_no_other(server, person):
-    app = App(server, "/mcp/fs").log_in(person)
-    token = app.tokens["access_token"]
-
-    assert "read_text_file" in app.tools()
-    assert ask(f"{server.url}/mcp/post", token).status_code == 401
-    other = ask(f"{server.url}/mcp", token, "tools/call", name="post__get-env", arguments={})
-    assert "PATH" not in other.text
-    assert refused(app.refresh(resource=f"{server.url}/mcp")) == "invalid_target"
-
-
-@at_both_addresses
-def test_a_logins_token_works_only_at_the_gateway(server, person, path):
-    token = App(server, path).log_in(person).tokens["access_token"]
-    exchanged = server.exchange(agent="desktop", backend="fs")
-
-    def authorize(token):
-        return server.authorize(token, "read_text_file", {"path": "notes.md"}, backend="fs")
-
-    assert authorize(exchanged)["decision"] == "DECISION_ALLOW"
-    assert problem(authorize(token)) == "invalid-token"
-    assert oauth.Client(server, "fs").introspect(token) == {"active": False}
-    with pytest.raises(grpc.RpcError):
-        server.exchange(token, agent="desktop", backend="fs")
 
 
 def test_the_answer_has_the_state_and_the_issuer_and_no_cache_keeps_the_tokens(server, person):
@@ -360,14 +209,14 @@ def test_simultaneous_refreshes_all_work(app):
     granted(app.refresh(replies[2]["refresh_token"]))
 
 
-def test_a_call_can_be_cancelled_with_the_next_token(server, person, app):
+def test_a_call_can_be_cancelled_with_the_next_token(server, person, app, slow_tool):
     """So its result counts as lost, and the retry gets it without a second run."""
     first_token = app.tokens["access_token"]
     next_token = granted(app.refresh())["access_token"]
     cancel = {"jsonrpc": "2.0", "method": "notifications/cancelled", "params": {"requestId": 1}}
 
     def run(token):
-        return call(app.resource, token, f"post__{SLOW}", duration=2, steps=1)
+        return call(app.resource, token, f"post__{slow_tool}", duration=2, steps=1)
 
     def decisions():
         log = server.log("--user", person.name)
