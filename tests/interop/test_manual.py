@@ -47,6 +47,13 @@ def test_the_readmes_policy_is_one_that_init_writes():
     assert policy in text_of("policies/support.cedar")
 
 
+def test_the_tutorials_claim_is_one_that_init_writes():
+    blocks = code_blocks(text_of("docs/tutorial.md"))
+    [claim] = [code for language, code in blocks if language == "toml"]
+
+    assert claim in text_of("policies/tests/claims.toml")
+
+
 def prose_of(page):
     return re.sub(r"^```.*?^```$", "", text_of(page), flags=re.M | re.S)
 
