@@ -35,6 +35,8 @@ mod identity;
 #[cfg(feature = "server")]
 mod ledger;
 #[cfg(feature = "server")]
+mod prove;
+#[cfg(feature = "server")]
 mod telemetry;
 #[cfg(feature = "server")]
 mod upstream;

@@ -10,6 +10,7 @@ mod opa;
 mod pgbench;
 mod process;
 mod product;
+mod proofs;
 mod report;
 mod rows;
 mod rule;
@@ -55,6 +56,9 @@ struct Options {
     /// Instead of the rows: flood as one user, and measure another
     #[arg(long, conflicts_with_all = ["only", "beside", "chart"])]
     flood: bool,
+    /// Instead of the rows: time `perpro prove`, which needs cvc5
+    #[arg(long, conflicts_with_all = ["only", "beside", "chart", "flood"])]
+    proofs: bool,
     /// Write a chart to this SVG file
     #[arg(long)]
     chart: Option<PathBuf>,
@@ -90,6 +94,9 @@ async fn run(options: Options) -> Result<bool> {
     if let Some(address) = options.serve_ceiling {
         ceiling::serve(address).await?;
         return Ok(true);
+    }
+    if options.proofs {
+        return proofs::run(&options);
     }
     process::pin_load()?;
     if options.flood {

@@ -27,7 +27,7 @@ use crate::{
     wire::{Grpc, Http, Method},
 };
 
-const PERPRO: &str = env!("CARGO_BIN_EXE_perpro");
+pub const PERPRO: &str = env!("CARGO_BIN_EXE_perpro");
 
 /// A folder that `perpro init` wrote, with the users' tokens from its development issuer. Every
 /// server starts from a copy of it.

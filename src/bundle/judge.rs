@@ -206,6 +206,19 @@ impl Bundle {
         }
     }
 
+    /// The user's answer and the agent's, with `context.approved` as given. `None` for a call that
+    /// does not get as far as Cedar.
+    pub(super) fn answers(
+        &self,
+        input: &PolicyInput<'_>,
+        seen: &Seen,
+        approved: bool,
+    ) -> Option<[Answer<'_>; 2]> {
+        let Question { mut request, histories, .. } = self.prepare(input).ok()?;
+        request.add_history(&histories, seen).ok()?;
+        Some(self.policies.answers(&request, approved))
+    }
+
     /// Checks the tool, the scope and the arguments, before any policy runs.
     fn admit<'a>(&self, input: &PolicyInput<'a>) -> Result<(&Arc<Tool>, &'a Json), Problem> {
         let tool = self.tool(input.tool).ok_or_else(|| self.unknown_tool(input))?;

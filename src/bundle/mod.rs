@@ -6,6 +6,7 @@ mod approvers;
 mod arguments;
 mod backends;
 mod catalog;
+mod condition;
 mod derivations;
 mod folder;
 mod gateway;
@@ -23,6 +24,7 @@ use std::{
 pub use approvers::CallApprovers;
 pub use arguments::{ArgumentLimits, Arguments};
 use catalog::Catalog;
+pub use condition::Condition;
 pub use folder::Folder;
 pub use gateway::prefixed_name;
 use histories::{HistoryPlans, Ingredients};
@@ -50,7 +52,7 @@ pub struct Bundle {
     pub derivations: Vec<Arc<Derivation>>,
     pub histories: Vec<Arc<History>>,
     history_plans: HistoryPlans,
-    catalog: Catalog,
+    catalog: Arc<Catalog>,
     /// The catalog's tools in a hash map, since every call looks one up.
     tools_by_id: foldhash::HashMap<String, Arc<Tool>>,
     identities: HashMap<Identity, String>,
@@ -167,7 +169,7 @@ impl Bundle {
             derivations,
             histories,
             history_plans,
-            catalog,
+            catalog: Arc::new(catalog),
         })
     }
 

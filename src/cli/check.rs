@@ -61,7 +61,8 @@ pub fn run(args: &Args, context: &Context) -> Result {
             "bundle": bundle.hash,
             "tools": tools,
             "policies": policies,
-            "tests": tests.len(),
+            "tests": tests.cases.len(),
+            "claims": tests.claims.len(),
             "agents": reach,
             "observing": bundle.observing_backends(),
             "derived": Value::from_iter(bundle.derivations.iter().map(|it| (&it.name, feeds(it)))),
@@ -85,11 +86,15 @@ pub fn run(args: &Args, context: &Context) -> Result {
                  its calls.\n"
             ));
         }
+        let claims = tests.claims.len();
+        if claims > 0 {
+            out.line(format!("It has {}, for `perpro prove`.\n", count(claims, "claim")));
+        }
         let counts = [
             count(bundle.agents.len(), "agent"),
             count(tools, "tool"),
             count(policies, "policy"),
-            count(tests.len(), "test"),
+            count(tests.cases.len(), "test"),
             count(diagnostics.0.len(), "warning"),
         ];
         out.line(format!("Bundle {} is valid: {}.", bundle.hash, counts.join(", ")));

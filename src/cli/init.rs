@@ -28,12 +28,13 @@ macro_rules! example {
     };
 }
 
-const EXAMPLE: [(&str, &str); 6] = example![
+const EXAMPLE: [(&str, &str); 7] = example![
     "agents.toml",
     "backends/mail.toml",
     "backends/orders.toml",
     "orders.cedarschema",
     "support.cedar",
+    "tests/claims.toml",
     "tests/refunds.toml"
 ];
 const SETTINGS: &str = include_str!("init.toml");

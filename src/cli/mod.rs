@@ -7,6 +7,7 @@ mod attempts;
 mod backtest;
 mod backup;
 mod check;
+mod claim;
 mod delegations;
 mod demo;
 mod dev_token;
@@ -29,6 +30,10 @@ mod pause;
 mod profile;
 mod progress;
 mod project;
+mod proof_report;
+mod prove;
+#[cfg(test)]
+mod prove_tests;
 mod remote;
 mod revoke;
 mod schema;
@@ -91,6 +96,8 @@ enum Command {
     Check(check::Args),
     /// Run a bundle's tests/*.toml
     Test(test::Args),
+    /// Prove a bundle's claims, and that it grants nothing that another does not
+    Prove(prove::Args),
     /// Show how a bundle judges one call, and why
     Explain(explain::Args),
     /// Print the Cedar schema that is generated from a bundle
@@ -262,6 +269,7 @@ async fn dispatch(command: Command, context: &Context) -> Result {
         Command::Serve => serve::run(context).await,
         Command::Check(args) => check::run(&args, context),
         Command::Test(args) => test::run(&args, context),
+        Command::Prove(args) => prove::run(&args, context).await,
         Command::Explain(args) => explain::run(args, context).await,
         Command::Schema(args) => schema::run(&args, context),
         Command::Import(args) => import::run(&args, context).await,

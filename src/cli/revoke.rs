@@ -21,7 +21,7 @@ struct TargetArgs {
     /// End this delegation and all of its tokens
     #[arg(long, value_name = "ID")]
     delegation: Option<String>,
-    /// End this user's delegations, and refuse their outside tokens issued until now
+    /// End this user's delegations, and refuse their provider's tokens issued until now
     #[arg(long)]
     user: Option<String>,
     /// End every token issued until now that has this agent in its chain

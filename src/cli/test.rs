@@ -8,7 +8,7 @@ use super::{
     Context, Failure, Result, junit,
     output::{Output, Tone, count},
     project::Project,
-    test_file,
+    test_file::{self, Tests},
     test_result::TestResult,
 };
 use crate::{
@@ -35,15 +35,20 @@ pub fn run(args: &Args, context: &Context) -> Result {
     let project = Project::find(args.dir.as_deref(), context)?;
     let (bundle, _) = project.build()?;
     let mut diagnostics = Diagnostics::default();
-    let mut cases = test_file::read_all(&project.folder, Some(&bundle), &mut diagnostics);
+    let Tests { mut cases, claims } =
+        test_file::read_all(&project.folder, Some(&bundle), &mut diagnostics);
     if diagnostics.error_count() > 0 {
         return Err(diagnostics.into());
     }
     if let Some(text) = &args.filter {
         cases.retain(|case| case.name.contains(text));
     }
+    let not_run = format!("Not run: {}. Use `perpro prove`.", count(claims.len(), "claim"));
     if cases.is_empty() {
-        return Err(format!("no test to run in {}/tests/*.toml", project.folder.path).into());
+        let advice = if claims.is_empty() { String::new() } else { format!(". {not_run}") };
+        return Err(
+            format!("no test to run in {}/tests/*.toml{advice}", project.folder.path).into()
+        );
     }
 
     let now = SystemClock.now();
@@ -70,6 +75,7 @@ pub fn run(args: &Args, context: &Context) -> Result {
             "failed": failed,
             "tests": results,
             "unexercised": unexercised,
+            "claims_not_run": claims.len(),
         }));
     } else {
         for result in &results {
@@ -80,6 +86,9 @@ pub fn run(args: &Args, context: &Context) -> Result {
             for policy in &unexercised {
                 out.line(visible(&format!("  {} ({}:{})", policy.id, policy.file, policy.line)));
             }
+        }
+        if !claims.is_empty() {
+            out.line(format!("\n{not_run}"));
         }
         let total = count(results.len(), "test");
         out.line(format!("\n{total}: {passed} passed and {failed} failed."));

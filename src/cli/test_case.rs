@@ -280,6 +280,11 @@ impl TestCase {
         })
     }
 
+    /// The arguments, if it has any that parse.
+    pub fn parsed_arguments(&self) -> Option<Json> {
+        Json::parse(&json_text(self.arguments.as_ref()), Json::DEFAULT_DEPTH).ok()
+    }
+
     /// What the case says that the histories hold.
     fn seen(&self, bundle: &Bundle) -> Result<Seen, KeyError> {
         let error =

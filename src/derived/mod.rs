@@ -25,7 +25,7 @@ pub use scalar::Amount;
 pub use value::{Derived, Details, StoredValue};
 
 /// What a derived value takes its arguments for.
-#[derive(Clone, Copy, Debug, Deserialize, PartialEq)]
+#[derive(Clone, Copy, Debug, Deserialize, PartialEq, Eq, PartialOrd, Ord)]
 #[serde(rename_all = "snake_case")]
 pub enum Kind {
     Path,

@@ -86,6 +86,8 @@ impl Subject {
 /// One entry of a list in `patterns`.
 #[derive(Debug)]
 pub struct Pattern {
+    /// As it was written.
+    pub text: String,
     kind: Kind,
     /// For a URL.
     origin: Option<Origin>,
@@ -102,6 +104,7 @@ impl Pattern {
     /// The error says what is wrong with it.
     pub fn read(kind: Kind, text: &str) -> Result<Self, String> {
         let mut pattern = Self {
+            text: text.to_owned(),
             kind,
             origin: None,
             has_encoded_slash: false,

@@ -1,5 +1,6 @@
 //! JSON with nothing lost: no rounded numbers, no dropped duplicates, no magic keys.
 
+mod bounds;
 mod choices;
 mod dialect;
 mod explain;
@@ -15,6 +16,7 @@ mod schema;
 mod selector;
 mod size;
 mod slips;
+mod subset;
 
 use std::{
     collections::BTreeMap,
@@ -25,6 +27,7 @@ use aws_lc_rs::digest;
 use serde::{Deserialize, Deserializer, Serialize, Serializer, de, ser};
 use serde_json::{Value, value::RawValue};
 
+pub use bounds::Bounds;
 pub use field_error::{FieldError, MAX_FIELD_ERRORS};
 pub use number::Number;
 pub use parse::ParseError;

@@ -6,7 +6,7 @@ use jsonschema::Validator;
 use serde_json::Value;
 
 use super::{
-    Json,
+    Bounds, Json,
     choices::choices,
     dialect::Standard,
     explain::Explainer,
@@ -15,7 +15,7 @@ use super::{
     instance::{Exact, with_root},
     names::DeclaredNames,
     references::{is_recursive, parts},
-    sha256_of,
+    sha256_of, subset,
 };
 
 /// Listing every error takes memory in proportion to the document, so a longer one gets only its
@@ -40,6 +40,7 @@ pub enum Formats {
 /// A compiled JSON Schema.
 pub struct Schema {
     source: Value,
+    formats: Formats,
     validator: Validator<Exact>,
     written_patterns: HashMap<String, String>,
     names: DeclaredNames,
@@ -81,6 +82,7 @@ impl Schema {
             has_pattern,
             names: DeclaredNames::new(&source),
             source,
+            formats,
             validator,
             written_patterns,
             hash,
@@ -111,6 +113,26 @@ impl Schema {
     /// those of its items.
     pub fn choices(&self, path: &[&str]) -> Option<Vec<&Value>> {
         choices(&self.source, path)
+    }
+
+    /// What is certain of every document that it accepts.
+    pub fn bounds(&self) -> Bounds<'_> {
+        Bounds::of(&self.source)
+    }
+
+    /// Whether the two are written alike, but for white space and the order of members.
+    pub fn is_same(&self, other: &Self) -> bool {
+        self.source == other.source && self.formats == other.formats
+    }
+
+    /// Names the first keyword by which it may accept what `other` refuses, or fill in another
+    /// default.
+    pub fn looser_than(&self, other: &Self) -> Option<String> {
+        let checks_less = self.formats == Formats::Unchecked && other.formats == Formats::Checked;
+        if checks_less && parts(&other.source).any(|part| part["format"].is_string()) {
+            return Some("check_formats".into());
+        }
+        subset::first_loosening(&self.source, &other.source)
     }
 
     /// Finds the formats that check nothing because they are one typo away from a known one.

@@ -141,6 +141,11 @@ impl SecretHashes {
     pub fn is_empty(&self) -> bool {
         self.0.is_empty()
     }
+
+    /// Whether `other` accepts every secret that this does.
+    pub fn is_within(&self, other: &Self) -> bool {
+        self.0.iter().all(|hash| other.0.contains(hash))
+    }
 }
 
 impl TryFrom<Vec<String>> for SecretHashes {

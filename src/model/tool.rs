@@ -231,8 +231,10 @@ pub enum Piece {
 }
 
 /// The template of the sentence that an approver reads about a call.
+#[derive(PartialEq)]
 pub struct Summary(Vec<Part>);
 
+#[derive(PartialEq)]
 enum Part {
     Text(String),
     Argument(Selector),

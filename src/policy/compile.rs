@@ -23,7 +23,29 @@ pub fn compile(
     let validator_schema: &ValidatorSchema = with_actions.as_ref();
     let actions = validator_schema.action_entities().map_err(|error| with_causes(&error))?;
     let store = Store::new(&schema, sources.entities, sources.agents, actions, findings);
+    slice(Arc::new(schema), validator_schema, Arc::new(store), sources, findings)
+}
 
+impl Policies {
+    /// Compiles other policies for the same schema and entities.
+    pub fn compile_others(
+        &self,
+        sources: &Sources<'_>,
+        findings: &mut Vec<Finding>,
+    ) -> Result<Self, String> {
+        let validator_schema = self.schema.with_actions()?.as_ref();
+        let schema = Arc::clone(&self.schema);
+        slice(schema, validator_schema, Arc::clone(&self.store), sources, findings)
+    }
+}
+
+fn slice(
+    schema: Arc<CedarSchema>,
+    validator_schema: &ValidatorSchema,
+    store: Arc<Store>,
+    sources: &Sources<'_>,
+    findings: &mut Vec<Finding>,
+) -> Result<Policies, String> {
     let mut slicer = PolicySlicer::new(validator_schema, &schema, sources)?;
     let mut all = Vec::new();
     // A bundle without a repeat guard may have a policy of that id.

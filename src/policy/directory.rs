@@ -1,6 +1,8 @@
 //! The users that the bundle describes. There may be a whole company of them, so they are kept as
 //! plain names, and one becomes a Cedar entity only when a policy looks at it.
 
+use std::collections::BTreeSet;
+
 use cedar_policy_core::ast::{Entity, Literal, PartialValue, Value, ValueKind};
 
 use super::names::id_of;
@@ -40,6 +42,12 @@ impl Listing {
             }
         }
         Some((id?, listing))
+    }
+
+    /// Whether the two hold the same, in any order.
+    pub fn is_like(&self, other: &Self) -> bool {
+        BTreeSet::from_iter(&self.groups) == BTreeSet::from_iter(&other.groups)
+            && BTreeSet::from_iter(&self.tags) == BTreeSet::from_iter(&other.tags)
     }
 
     /// Makes the listing of a user that fits the schema: its parents are groups, its tags strings.

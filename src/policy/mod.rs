@@ -13,6 +13,7 @@ mod evaluate;
 mod grantees;
 mod history;
 mod input;
+mod inspect;
 mod literals;
 mod names;
 mod parse;
@@ -38,11 +39,12 @@ use crate::{
 pub use compile::compile;
 pub use entities::Facts;
 pub use evaluate::{Answer, ApprovalQuestion, Call, CedarRequest, Unanswerable};
+pub use inspect::ActionRules;
 pub use literals::{OWN_REASONS, REPEAT};
-pub use names::is_built_in;
+pub use names::{APPROVE, BuiltIn, DELEGATE, id_of, is_built_in};
 pub use schema::CedarSchema;
 pub use selecting::{NotHeld, Resolved};
-pub use shape::{RecordShape, Shape};
+pub use shape::{Field, RecordShape, Shape};
 
 /// The stack of a thread that judges calls. Cedar and JSON Schema recurse, and unoptimized builds
 /// use much more stack for each level.
@@ -122,6 +124,7 @@ pub struct Policy {
     /// As its author wrote it.
     pub text: String,
     is_permit: bool,
+    principal: ast::PrincipalConstraint,
     /// What is left to evaluate once its action and principal are known to match: `None` for a
     /// plain grant.
     condition: Option<ast::Expr>,
@@ -145,9 +148,9 @@ pub struct Policies {
     approvers: HashMap<String, usize>,
     /// By action: a tool's id, `delegate` or `approve`.
     slices: HashMap<String, Slice>,
-    store: entities::Store,
+    store: Arc<entities::Store>,
     memberships: grantees::Memberships,
-    schema: CedarSchema,
+    schema: Arc<CedarSchema>,
     /// The names of all derived values.
     derived_names: Vec<String>,
 }

@@ -69,6 +69,7 @@ pub fn parse_policies(
                 text: text.get(span.clone()).unwrap_or_default().to_owned(),
                 span,
                 is_permit: cedar.effect() == ast::Effect::Permit,
+                principal: cedar.principal_constraint(),
                 condition: remaining_condition(&cedar),
             });
             policies.push(ParsedPolicy { policy, whole: cedar.condition(), cedar });

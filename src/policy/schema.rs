@@ -1,7 +1,7 @@
 //! The Cedar schema: perpro's own types, the bundle's `*.cedarschema` files, and an action for each
 //! tool.
 
-use std::collections::BTreeSet;
+use std::{collections::BTreeSet, sync::OnceLock};
 
 use cedar_policy::{Schema, SchemaFragment};
 use cedar_policy_core::{ast::EntityType, validator::ValidatorSchema};
@@ -24,6 +24,8 @@ pub struct CedarSchema {
     /// The whole schema in Cedar's JSON format, with the actions once [`Self::add_actions`] has
     /// run.
     json: Value,
+    /// Made from `json` when it is first needed, which a server never does.
+    with_actions: OnceLock<Result<Schema, String>>,
 }
 
 impl CedarSchema {
@@ -53,7 +55,7 @@ impl CedarSchema {
         for file in declared {
             merge(&mut json, file.json, 3);
         }
-        Ok(Self { entity_types, json })
+        Ok(Self { entity_types, json, with_actions: OnceLock::new() })
     }
 
     pub fn type_names(&self) -> Vec<String> {
@@ -71,7 +73,17 @@ impl CedarSchema {
         fragment.to_cedarschema().map_err(|error| with_causes(&error))
     }
 
-    pub(super) fn entity_schema(&self) -> &ValidatorSchema {
+    /// The whole schema, once [`Self::add_actions`] has run.
+    pub(super) fn with_actions(&self) -> Result<&Schema, String> {
+        let schema = self.with_actions.get_or_init(|| self.build());
+        schema.as_ref().map_err(String::clone)
+    }
+
+    fn build(&self) -> Result<Schema, String> {
+        Schema::from_json_value(self.json.clone()).map_err(|error| with_causes(&error))
+    }
+
+    pub fn entity_schema(&self) -> &ValidatorSchema {
         self.entity_types.as_ref()
     }
 
@@ -131,7 +143,7 @@ impl CedarSchema {
             actions.insert(tool.id.clone(), action);
         }
         self.json[""]["actions"] = actions.into();
-        Schema::from_json_value(self.json.clone()).map_err(|error| with_causes(&error))
+        self.build()
     }
 
     /// Declares a common type of perpro's own, and returns a reference to it.

@@ -114,6 +114,14 @@ impl RecordShape {
         self.fields.keys().map(String::as_str)
     }
 
+    pub fn fields(&self) -> &BTreeMap<String, Field> {
+        &self.fields
+    }
+
+    pub fn requires(&self, name: &str) -> bool {
+        self.required.contains(name)
+    }
+
     pub fn declares(&self, name: &str) -> bool {
         self.fields.contains_key(name)
     }
@@ -168,7 +176,7 @@ impl RecordShape {
     }
 
     /// Whether the object may hold names that are not declared.
-    pub(super) fn is_open(&self) -> bool {
+    pub fn is_open(&self) -> bool {
         self.allows_more.unwrap_or(!self.lists_names)
     }
 
@@ -177,7 +185,8 @@ impl RecordShape {
         self.fields.is_empty() && self.allows_more.is_none()
     }
 
-    pub(super) fn always_has(&self, name: &str) -> bool {
+    /// Whether policies find the member in every valid value: it is required, or has a default.
+    pub fn always_has(&self, name: &str) -> bool {
         let field = self.fields.get(name);
         field.is_some_and(|field| {
             !field.nullable && (field.default.is_some() || self.required.contains(name))
