@@ -35,6 +35,7 @@ pub use references::{DATA_KEYWORDS, SCHEMA_MAP_KEYWORDS, referenced};
 pub use schema::{Formats, Schema};
 pub use selector::{Found, Selection, Selector};
 pub use size::{has_more_containers, shorten};
+pub use subset::OtherNames;
 
 /// The members of an object, each value as the text that it was written with.
 pub type Members<'a> = BTreeMap<String, &'a str>;

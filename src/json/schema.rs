@@ -6,7 +6,7 @@ use jsonschema::Validator;
 use serde_json::Value;
 
 use super::{
-    Bounds, Json,
+    Bounds, Json, OtherNames,
     choices::choices,
     dialect::Standard,
     explain::Explainer,
@@ -47,6 +47,7 @@ pub struct Schema {
     hash: String,
     has_recursive_union: bool,
     has_pattern: bool,
+    has_default: bool,
 }
 
 /// An unknown `format` in a schema, and the known one that was probably meant.
@@ -78,8 +79,10 @@ impl Schema {
         let has_recursive_union = has_union && is_recursive(&source);
         let has_pattern = parts(&source)
             .any(|part| part.get("pattern").or(part.get("patternProperties")).is_some());
+        let has_default = parts(&source).any(|part| part.get("default").is_some());
         Ok(Self {
             has_pattern,
+            has_default,
             names: DeclaredNames::new(&source),
             source,
             formats,
@@ -96,6 +99,11 @@ impl Schema {
 
     pub fn hash(&self) -> &str {
         &self.hash
+    }
+
+    /// False only if it gives nothing a default.
+    pub fn may_have_defaults(&self) -> bool {
+        self.has_default
     }
 
     /// Whether the name is in the schema's own `properties`. Its branches may declare more.
@@ -120,6 +128,27 @@ impl Schema {
         Bounds::of(&self.source)
     }
 
+    /// Whether arguments are refused for the last of these names, within the objects of the others.
+    pub fn refuses_name(&self, path: &[String]) -> bool {
+        let within = |value, name: &String| Json::Object([(name.clone(), value)].into());
+        let arguments = path.iter().rfold(Json::Null, within);
+        let mut errors = Vec::new();
+        let walked =
+            metered(0, || self.names.find_undeclared(&self.source, &arguments, &mut errors));
+        walked.is_ok() && !errors.is_empty()
+    }
+
+    /// Whether it may require a name only where its draft ignores that: beside a `$ref`.
+    pub fn may_require_in_vain(&self) -> bool {
+        const REQUIRING: [&str; 6] = ["required", "properties", "items", "allOf", "anyOf", "oneOf"];
+        let is_old =
+            |part: &Value| part["$schema"].as_str().is_some_and(|it| it.contains("draft-0"));
+        let is_ignored = |part: &Value| {
+            part["$ref"].is_string() && REQUIRING.iter().any(|keyword| part.get(keyword).is_some())
+        };
+        parts(&self.source).any(is_old) && parts(&self.source).any(is_ignored)
+    }
+
     /// Whether the two are written alike, but for white space and the order of members.
     pub fn is_same(&self, other: &Self) -> bool {
         self.source == other.source && self.formats == other.formats
@@ -127,12 +156,12 @@ impl Schema {
 
     /// Names the first keyword by which it may accept what `other` refuses, or fill in another
     /// default.
-    pub fn looser_than(&self, other: &Self) -> Option<String> {
+    pub fn looser_than(&self, other: &Self, other_names: OtherNames) -> Option<String> {
         let checks_less = self.formats == Formats::Unchecked && other.formats == Formats::Checked;
         if checks_less && parts(&other.source).any(|part| part["format"].is_string()) {
             return Some("check_formats".into());
         }
-        subset::first_loosening(&self.source, &other.source)
+        subset::first_loosening(&self.source, &other.source, other_names)
     }
 
     /// Finds the formats that check nothing because they are one typo away from a known one.

@@ -43,8 +43,17 @@ const UPPER_BOUNDS: [&str; 5] =
     ["maximum", "exclusiveMaximum", "maxLength", "maxItems", "maxProperties"];
 const OTHER_ASSERTIONS: [&str; 5] = ["const", "format", "multipleOf", "pattern", "uniqueItems"];
 
+/// What becomes of a name that a schema with `properties` does not declare.
+#[derive(Clone, Copy, PartialEq)]
+pub enum OtherNames {
+    /// As in arguments.
+    Refused,
+    /// As in results, and by JSON Schema's own rules.
+    Accepted,
+}
+
 /// The pointer of the first keyword by which `new` may accept more than `old`.
-pub fn first_loosening(new: &Value, old: &Value) -> Option<String> {
+pub fn first_loosening(new: &Value, old: &Value, other_names: OtherNames) -> Option<String> {
     let has = |keywords: &[&str]| {
         let mut all = parts(new).chain(parts(old));
         all.any(|part| keywords.iter().any(|keyword| part.get(keyword).is_some()))
@@ -59,8 +68,12 @@ pub fn first_loosening(new: &Value, old: &Value) -> Option<String> {
     if new != old && leads_into_annotation {
         return Some("/$ref".into());
     }
-    let place =
-        Place { may_tighten: !(has_references && has(&INVERTING)), is_alone: true, has_references };
+    let place = Place {
+        may_tighten: !(has_references && has(&INVERTING)),
+        is_alone: true,
+        has_references,
+        other_names,
+    };
     place.compare(new, old).err()
 }
 
@@ -73,6 +86,7 @@ struct Place {
     /// are declared.
     is_alone: bool,
     has_references: bool,
+    other_names: OtherNames,
 }
 
 /// The error is the pointer of a keyword that may loosen.
@@ -135,7 +149,12 @@ impl Place {
         old: Option<&Value>,
         old_schema: &Value,
     ) -> bool {
-        let Some(new) = new else { return keyword == "nullable" };
+        // With `nullable`, what stands beside a reference applies in every draft. Without it, a
+        // branch of a union may be empty.
+        let has_more = old_schema.as_object().is_some_and(|members| members.len() > 1);
+        let Some(new) = new else {
+            return keyword == "nullable" && has_more && old_schema.get("$ref").is_none();
+        };
         let is_bound = LOWER_BOUNDS.contains(&keyword) || UPPER_BOUNDS.contains(&keyword);
         match (keyword, old) {
             ("enum", Some(old)) => is_within(new, old),
@@ -166,8 +185,10 @@ impl Place {
     /// Whether a call that gives this property is refused once the property is gone, and no other
     /// call changes.
     fn may_drop(self, name: &str, new_schema: &Value, old_properties: &Value) -> bool {
-        let is_closed = !is_empty(&new_schema["properties"])
-            && new_schema.get("additionalProperties").is_none_or(|more| *more == false);
+        let is_closed = match new_schema.get("additionalProperties") {
+            Some(more) => *more == false,
+            None => self.other_names == OtherNames::Refused && !is_empty(&new_schema["properties"]),
+        };
         let is_required = one_or_many(&new_schema["required"]).iter().any(|it| it == name);
         let has_default = parts(&old_properties[name]).any(|part| part.get("default").is_some());
         let is_plain = self.may_tighten && self.is_alone && !self.has_references;
@@ -221,6 +242,10 @@ mod tests {
 
     use super::*;
 
+    fn first_loosening(new: &Value, old: &Value) -> Option<String> {
+        super::first_loosening(new, old, OtherNames::Refused)
+    }
+
     fn object(properties: Value) -> Value {
         json!({"type": "object", "properties": properties})
     }
@@ -247,6 +272,13 @@ mod tests {
     }
 
     #[test]
+    fn a_property_that_a_result_no_longer_declares_may_hold_anything() {
+        let new = object(json!({"a": {}}));
+        let old = object(json!({"a": {}, "b": {"type": "string"}}));
+        assert!(super::first_loosening(&new, &old, OtherNames::Accepted).is_some());
+    }
+
+    #[test]
     fn order_and_annotations_make_no_difference() {
         let one = json!({"required": ["a", "b"], "properties": {"a": {"enum": [1, 2]}}});
         let other = json!({
@@ -269,6 +301,10 @@ mod tests {
             (object(json!({})), object(json!({"a": {}}))),
             (object(json!({"a": {}})), object(json!({"a": {}, "b": {"default": 1}}))),
             (json!({"properties": {"a": {}}, "required": ["b"]}), json!({"properties": {"a": {}}})),
+            (
+                json!({"$ref": "#/A", "maximum": 5}),
+                json!({"$ref": "#/A", "maximum": 5, "nullable": true}),
+            ),
             (json!({"default": 1}), json!({"default": 2})),
             (json!({"anyOf": [{}]}), json!({"anyOf": [{"title": "A"}]})),
             (object(json!({"title": {"maximum": 2}})), object(json!({"title": {"maximum": 1}}))),

@@ -10,13 +10,15 @@ use super::{
     unknowns::{Name, Path, Unknowns},
 };
 use crate::{
-    json::{Bounds, Json, Selector},
+    json::{Bounds, Json, Schema, Selector},
     model::Tool,
     policy::{Field, RecordShape, Shape},
 };
 
 /// How many arguments the solver may vary to tell two schemas apart.
 const MAX_VARIED: usize = 200;
+/// Stands for any name that a schema does not declare.
+const OTHER_NAME: &str = "any other name";
 /// Numbers up to this are easy to read.
 const TIDY_NUMBER: i64 = 1_000_000_000_000;
 
@@ -48,7 +50,12 @@ impl<'a> Input<'a> {
         read: &RecordShape,
         refusals: &mut Vec<Term>,
     ) -> Result<Typed, Doubt> {
-        Reading { unknowns, refusals }.record(&[], read, self.shape)
+        let schema = &self.tool.input;
+        if schema.may_require_in_vain() {
+            let what = "a schema of draft 7 or older with `required` or subschemas beside a `$ref`";
+            return Err(Doubt::unsupported(what));
+        }
+        Reading { unknowns, schema, refusals }.record(&[], read, self.shape)
     }
 
     /// `None` unless the selector leads through objects to a text, a number or a boolean.
@@ -96,16 +103,17 @@ impl<'a> Input<'a> {
             _ => None,
         });
         let paths: BTreeSet<Path> = paths.collect();
+        let is_sure_of_required = !self.tool.input.may_require_in_vain();
         let mut conditions = Vec::new();
         for path in &paths {
             let Some((name, above)) = path.split_last() else { continue };
             let Some(record) = self.record(above) else { continue };
             let is_there = or(given(unknowns, path), null(unknowns, path));
             let Some(field) = record.fields().get(name) else {
-                conditions.push(implies(is_there, record.is_open().into()));
+                conditions.push(implies(is_there, (!self.tool.input.refuses_name(path)).into()));
                 continue;
             };
-            if record.always_has(name) && field.default.is_none() {
+            if record.always_has(name) && field.default.is_none() && is_sure_of_required {
                 conditions.push(implies(is_object(unknowns, above), is_there));
             }
             let bounds = self.bounds(path);
@@ -140,6 +148,7 @@ impl<'a> Input<'a> {
 /// The making of `context.input`. Each step has the shape that is read and the one that is declared.
 struct Reading<'a> {
     unknowns: &'a mut Unknowns,
+    schema: &'a Schema,
     refusals: &'a mut Vec<Term>,
 }
 
@@ -150,6 +159,10 @@ impl Reading<'_> {
         read: &RecordShape,
         declared: &RecordShape,
     ) -> Result<Typed, Doubt> {
+        // A record that is read whole may have no other name, even if the schema lets one in.
+        if !read.is_open() && !self.schema.refuses_name(&below(path, OTHER_NAME)) {
+            self.refusals.push(given(self.unknowns, &below(path, OTHER_NAME)));
+        }
         let mut members = Vec::new();
         for (name, Field { shape: read, .. }) in read.fields() {
             let path = below(path, name);
@@ -220,16 +233,12 @@ fn is_object(unknowns: &mut Unknowns, path: &[String]) -> Term {
 }
 
 fn unfit(unknowns: &mut Unknowns, path: &[String], shape: &Shape) -> Term {
-    let type_name = match shape {
-        Shape::Bool => "Bool",
-        Shape::Long => "Long",
-        Shape::Decimal => "decimal",
-        Shape::String => "String",
-        Shape::Set(_) => "Set",
-        Shape::Record(_) => "Record",
-        Shape::Opaque(_) | Shape::Presence | Shape::Undeclared => return FALSE,
+    let cedar_type = match (shape, cedar_type(shape)) {
+        (Shape::Record(_), _) => None,
+        (_, None) => return FALSE,
+        (_, cedar_type) => cedar_type,
     };
-    let is_unfit = unknowns.flag(Name::Unfit(path.to_vec(), type_name));
+    let is_unfit = unknowns.flag(Name::Unfit(path.to_vec(), cedar_type));
     let is_given = given(unknowns, path);
     unknowns.axioms.insert(implies(is_unfit.clone(), is_given));
     unknowns.likely.insert(not(is_unfit.clone()));

@@ -95,7 +95,8 @@ impl Example {
         let answers =
             bundle.policies.about_delegation(&self.user, handed_by, &self.agent, &self.scopes, now);
         has_scopes
-            && handed_by.is_none_or(|agent| bundle.agents.contains_key(agent))
+            && handed_by
+                .is_none_or(|agent| agent != self.agent && bundle.agents.contains_key(agent))
             && answers.is_ok_and(|answers| answers.iter().all(Answer::allows))
     }
 

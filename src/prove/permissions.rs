@@ -50,8 +50,11 @@ pub fn may_delegate(unknowns: &mut Unknowns, side: Side<'_>) -> Result<Term, Dou
     let compiler = Compiler::new(side.bundle, &rules)?;
     let of_user = compiler.answer(unknowns, &request, BuiltIn::User, &user)?;
     let of_agent = compiler.answer(unknowns, &request, BuiltIn::Agent, &handed_by)?;
-    let may_hand_over =
-        and(is_one_of(&handed_by, agents.keys().map(String::as_str)), of_agent.allows());
+    let is_other_agent = and(
+        is_one_of(&handed_by, agents.keys().map(String::as_str)),
+        not(eq(handed_by.clone(), agent.clone())),
+    );
+    let may_hand_over = and(is_other_agent, of_agent.allows());
     Ok(all([is_registered, of_user.allows(), implies(is_handed_over, may_hand_over)]))
 }
 

@@ -64,10 +64,13 @@ impl<'a> Edit<'a> {
         let is_about_tools = new.policies().any(names_an_action)
             || old.policies().any(names_an_action)
             || action == APPROVE;
+        let bundle = self.new.bundle;
+        let depends_on_exposure =
+            bundle.tool(action).is_some_and(|it| bundle.depends_on_exposure(it));
         self.touches_all
             || self.by_tool.contains_key(action)
             || (is_about_tools && !self.by_tool.is_empty())
-            || (new.reads_exposure && !self.gained_labels.is_empty())
+            || (depends_on_exposure && !self.gained_labels.is_empty())
             || written(&new) != written(&old)
     }
 }

@@ -46,8 +46,8 @@ pub enum Name {
     /// The argument is there, and is not null.
     Given(Path),
     Null(Path),
-    /// The schema accepts the argument, but the Cedar type of this name cannot hold it.
-    Unfit(Path, &'static str),
+    /// The schema accepts the argument, but this Cedar type cannot hold it. `None` is any record.
+    Unfit(Path, Option<TermType>),
     Argument(Path),
     /// A member of a derived value, or `refused` if its arguments cannot be read.
     Derived(Feed, &'static str),

@@ -25,8 +25,8 @@ pub enum Widening {
     FewerApprovers,
     /// It is held for other reasons, or at another risk, and so someone else may approve it.
     OtherApprovers,
-    /// It is held for fewer reasons, and so a standing approval may cover it.
-    FewerReasons,
+    /// It is held for other reasons, and so the standing approval of another call may cover it.
+    OtherReasons,
 }
 
 /// What one bundle makes of a call.
@@ -65,7 +65,7 @@ impl Widening {
         Self::NoApproval,
         Self::FewerApprovers,
         Self::OtherApprovers,
-        Self::FewerReasons,
+        Self::OtherReasons,
     ];
 
     /// For programs.
@@ -75,7 +75,7 @@ impl Widening {
             Self::NoApproval => "no-approval",
             Self::FewerApprovers => "fewer-approvers",
             Self::OtherApprovers => "other-approvers",
-            Self::FewerReasons => "fewer-reasons",
+            Self::OtherReasons => "other-reasons",
         }
     }
 
@@ -85,7 +85,7 @@ impl Widening {
             Self::NoApproval => "no longer needs approval",
             Self::FewerApprovers => "needs fewer people",
             Self::OtherApprovers => "other people may approve",
-            Self::FewerReasons => "a standing approval may cover more",
+            Self::OtherReasons => "a standing approval may cover more",
         }
     }
 
@@ -98,6 +98,8 @@ impl Widening {
     ) -> Result<Term, Doubt> {
         let both_ask = and(new.verdict.asks.clone(), old.verdict.asks.clone());
         let reasons = reasons_of([&new.verdict, &old.verdict]);
+        let has_other_reasons =
+            any(reasons.iter().map(|it| not(eq(new.reason(it), old.reason(it)))));
         Ok(match self {
             Self::NewlyPossible => and(new.verdict.is_possible(), not(old.verdict.is_possible())),
             Self::NoApproval => and(new.verdict.allows.clone(), old.verdict.asks.clone()),
@@ -111,9 +113,8 @@ impl Widening {
                 and(both_ask, any(old.verdict.needs.keys().map(needs_fewer)))
             }
             Self::OtherApprovers => {
-                let changed = reasons.iter().map(|it| not(eq(new.reason(it), old.reason(it))));
                 let is_held_otherwise =
-                    and(both_ask, or(any(changed), (new.risk() != old.risk()).into()));
+                    and(both_ask, or(has_other_reasons, (new.risk() != old.risk()).into()));
                 if is_held_otherwise == FALSE {
                     return Ok(FALSE);
                 }
@@ -121,10 +122,9 @@ impl Widening {
                     and(new.may_be_approved(unknowns)?, not(old.may_be_approved(unknowns)?));
                 and(is_held_otherwise, gains)
             }
-            Self::FewerReasons => {
+            Self::OtherReasons => {
                 let may_stand = new.input.is_some_and(|it| it.tool.standing_approval.is_some());
-                let lost = reasons.iter().map(|it| and(old.reason(it), not(new.reason(it))));
-                all([may_stand.into(), both_ask, any(lost)])
+                all([may_stand.into(), both_ask, has_other_reasons])
             }
         })
     }
@@ -150,7 +150,7 @@ impl Widening {
                         && may_approve(new, &reasons)
                         && !may_approve(old, &old_reasons)
                 }
-                Self::FewerReasons => old_reasons.iter().any(|it| !reasons.contains(it)),
+                Self::OtherReasons => old_reasons != reasons,
                 Self::NewlyPossible | Self::NoApproval => false,
             },
             _ => false,
@@ -162,7 +162,7 @@ impl Widening {
         let name = format!("{}: {}", example.tool, self.describe());
         let before = match (self, example.judge(old)) {
             (Self::FewerApprovers, Outcome::Ask { people, .. }) => format!("{people} people"),
-            (Self::OtherApprovers | Self::FewerReasons, Outcome::Ask { reasons, .. }) => {
+            (Self::OtherApprovers | Self::OtherReasons, Outcome::Ask { reasons, .. }) => {
                 format!("held for {}", quote_all(&reasons))
             }
             (_, outcome) => outcome.name().to_owned(),

@@ -134,6 +134,7 @@ fn the_reference_has_every_setting_and_no_other() {
         ("derived.toml", "policies/derived.toml", "[x]"),
         ("history.toml", "policies/history.toml", "[x]"),
         ("[[test]]", "policies/tests/x.toml", "[[test]]"),
+        ("[[claim]]", "policies/tests/x.toml", "[[claim]]"),
     ] {
         assert_eq!(documented_keys(heading), offered_keys(file, table), "{heading}");
     }

@@ -81,11 +81,11 @@ async fn a_reformatted_or_reordered_bundle_is_the_same() {
 #[tokio::test]
 #[ignore = "needs cvc5"]
 async fn edits_of_policies() {
-    let old = bundle_at("policies").edit(
-        POLICIES,
-        "@reason(\"Refunds",
-        "@approvers(\"2\") @reason(\"Refunds",
-    );
+    // No agent hands a task to itself, so a wider `delegate` shows only with a third.
+    let third = "[agents.third]\nbackends = []\nscopes = []\n[agents.refund-bot]";
+    let old = bundle_at("policies")
+        .edit(POLICIES, "@reason(\"Refunds", "@approvers(\"2\") @reason(\"Refunds")
+        .edit(AGENTS, "[agents.refund-bot]", third);
     let cancel_rule = "forbid (principal, action == Action::\"orders/cancel_order\", resource)\nunless { resource.status == \"pending\" };";
     let void_rule = "forbid (principal, action, resource) when { false };";
     let edits: &[(_, _, _, &[_])] = &[
@@ -167,7 +167,6 @@ async fn edits_of_agents() {
             "offline_ttl = '2d'\ntrifecta =",
             &["agent support-bot: wider", "delegate: newly-possible"],
         ),
-        (AGENTS, "# identities", "identities", &["agent refund-bot: wider"]),
     ];
     check_widenings(&bundle_at("policies"), edits).await;
 }
@@ -222,6 +221,73 @@ async fn what_cedar_alone_would_call_harmless_can_widen() {
             differences(&prover, &new, &new.clone().add(POLICIES, &policy)).await,
             [expected]
         );
+    }
+}
+
+/// Each of these would pass for narrower, or for the same, by a reading of the edit alone.
+#[tokio::test]
+#[ignore = "needs cvc5"]
+async fn edits_that_only_look_harmless() {
+    let prover = prover().await;
+    let example = bundle_at("policies");
+    let with_tool = |schema: &str, settings: &str| {
+        let tool = format!(
+            "[tools.t]\nscope = 'orders:read'\nrisk = 'write'\ninput_schema = '''{schema}'''\n{settings}"
+        );
+        example.clone().add(ORDERS, &tool)
+    };
+    let forbid = |clause: &str| {
+        format!("forbid (principal, action == Action::\"orders/t\", resource) {clause};")
+    };
+
+    let open_by_union = with_tool(
+        r#"{"allOf": [{"properties": {"a": {"type": "boolean"}}}], "oneOf": [{"type": "object", "required": ["a"]}]}"#,
+        "",
+    );
+    let required_in_vain = with_tool(
+        r##"{"$schema": "http://json-schema.org/draft-07/schema#", "required": ["o"],
+            "properties": {"o": {"$ref": "#/definitions/O", "required": ["x"]}},
+            "definitions": {"O": {"type": "object", "properties": {"x": {"type": "boolean"}}}}}"##,
+        "",
+    );
+    let list = with_tool(r#"{"required": ["xs"], "properties": {"xs": {"type": "array", "items": {"type": "number"}}}}"#, "")
+        .add(POLICIES, &forbid("when { context.input.xs != context.input.xs }"));
+    let standing = with_tool(
+        r#"{"required": ["a"], "properties": {"a": {"type": "integer"}}}"#,
+        "approval = 'always'\nstanding_approval = '1h'",
+    )
+    .add(POLICIES, &forbid("when { context.input.a > 1000 } unless { context.approved }"));
+    let by_trifecta = example.clone().edit(MAIL, "approval = \"policy\"", "").add(
+        POLICIES,
+        r#"permit (principal in Group::"security", action == Action::"approve", resource)
+           when { resource.reasons.contains("trifecta") };"#,
+    );
+    let with_identity = example.clone().edit(AGENTS, "# identities", "identities");
+
+    let edits = [
+        (
+            open_by_union.clone(),
+            open_by_union.add(POLICIES, &forbid("when { context.input has force }")),
+            "orders/t: newly-possible",
+        ),
+        (
+            required_in_vain.clone(),
+            required_in_vain.add(POLICIES, &forbid("unless { context.input.o has x }")),
+            "orders/t: not-proved",
+        ),
+        (list.clone().edit(ORDERS, "\"number\"", "\"integer\""), list, "orders/t: n"),
+        (standing.clone().edit(POLICIES, "> 1000", "> 0"), standing, "orders/t: other-reasons"),
+        (
+            by_trifecta.clone().edit(ORDERS, "lease =", "labels = ['private_data']\nlease ="),
+            by_trifecta,
+            "mail/send_email: not-proved",
+        ),
+        (example.clone(), with_identity, "agent refund-bot: wider"),
+    ];
+    for (new, old, expected) in edits {
+        let found = differences(&prover, &new, &old).await;
+        let is_found = |line: &String| line.starts_with(expected) && !line.ends_with("narrower");
+        assert!(found.iter().any(is_found), "{expected}: {found:?}");
     }
 }
 

@@ -374,6 +374,8 @@ impl Small {
                 .flat_map(|case| values.iter().map(|it| merged(case.clone(), it)))
                 .collect();
         }
+        // An agent that renews its own token hands nothing over.
+        cases.retain(|case| case["handed_by"] != case["agent"]);
         cases.into_iter().map(|case| serde_json::from_value(case).unwrap()).collect()
     }
 }

@@ -5,12 +5,24 @@ use std::collections::BTreeSet;
 use super::{Change, Effect, MORE_IS_WIDER, Notes, THROUGH_POLICIES, Topic, or_none};
 use crate::{
     bundle::Bundle,
-    model::{Agent, Budget, text::quote_all},
+    model::{
+        Agent, Budget,
+        text::{quote, quote_all},
+    },
 };
 
 pub fn compare(new: &Bundle, old: &Bundle, changes: &mut Vec<Change>) {
     for name in new.agents.keys().chain(old.agents.keys()).collect::<BTreeSet<_>>() {
         let mut notes = Notes { topic: Topic::Agent(name.clone()), changes };
+        // An issuer may have users too, whose tokens are told from an agent's only by this.
+        let identities = old.agents.get(name).into_iter().flat_map(|agent| &agent.identities);
+        for freed in identities.filter(|identity| new.agent_with(identity).is_none()) {
+            let subject = quote(&freed.subject);
+            notes.add(
+                Effect::Wider,
+                format!("{subject} is no agent's identity, and so may pass as a user"),
+            );
+        }
         if let Some((new, old)) =
             notes.both(new.agents.get(name), old.agents.get(name), MORE_IS_WIDER)
         {
@@ -34,7 +46,7 @@ fn compare_agent(new: &Agent, old: &Agent, notes: &mut Notes<'_>) {
         budgets,
     } = new;
     notes.secrets(secrets, &old.secrets);
-    notes.list("identities", &identities(new), &identities(old), MORE_IS_WIDER);
+    notes.list("identities", &identities(new), &identities(old), [Effect::Wider, Effect::Same]);
     notes.list("mcp_clients", mcp_clients, &old.mcp_clients, MORE_IS_WIDER);
     notes.list("groups", groups, &old.groups, THROUGH_POLICIES);
     notes.list("backends", backends, &old.backends, MORE_IS_WIDER);

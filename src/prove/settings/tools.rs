@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use super::{Change, Effect, MORE_IS_WIDER, Notes, THROUGH_POLICIES, Topic, or_none};
 use crate::{
     bundle::Bundle,
-    json::{Schema, Selection},
+    json::{OtherNames, Schema, Selection},
     model::{Backend, Mode, Tool, text::quote},
     prove::derived::pointers,
 };
@@ -107,9 +107,11 @@ fn compare_tool(new: &Tool, old: &Tool, is_observed: bool, notes: &mut Notes<'_>
     notes.list("labels", &names, &old_names, [Effect::Narrower, Effect::Wider]);
     compare_destinations(new, old, notes);
     notes.value(Effect::Same, "resource", resource_of(new), resource_of(old));
-    compare_schemas("input_schema", input, &old.input, notes);
+    compare_schemas("input_schema", [input, &old.input], OtherNames::Refused, notes);
     match (output, &old.output) {
-        (Some(new), Some(old)) => compare_schemas("output_schema", new, old, notes),
+        (Some(new), Some(old)) => {
+            compare_schemas("output_schema", [new, old], OtherNames::Accepted, notes)
+        }
         (Some(_), None) => notes.add(Effect::Narrower, "output_schema is new"),
         (None, Some(_)) => notes.add(Effect::Wider, "output_schema is gone"),
         (None, None) => {}
@@ -156,11 +158,16 @@ fn resource_of(tool: &Tool) -> String {
     )
 }
 
-fn compare_schemas(key: &str, new: &Schema, old: &Schema, notes: &mut Notes<'_>) {
+fn compare_schemas(
+    key: &str,
+    [new, old]: [&Schema; 2],
+    other_names: OtherNames,
+    notes: &mut Notes<'_>,
+) {
     if new.is_same(old) {
         return;
     }
-    match (new.looser_than(old), old.looser_than(new)) {
+    match (new.looser_than(old, other_names), old.looser_than(new, other_names)) {
         (Some(at), _) => {
             notes.add(Effect::Wider, format!("{key} may accept more, by {}", quote(&at)))
         }
