@@ -23,8 +23,8 @@ pub enum Error {
     #[error("a row does not fit its format ({0})")]
     MalformedRow(String),
     /// The state was not the one that the rule saw.
-    #[error("a write changed {changed} rows, not one: {sql}")]
-    Conflict { changed: u64, sql: String },
+    #[error("a write did not change exactly one row: {sql}")]
+    Conflict { sql: String },
     #[error("the ledger did not answer within {0:?}")]
     Timeout(Duration),
     #[error("the transaction ran out of time")]

@@ -128,10 +128,12 @@ impl Write {
 
     /// Checks the number of rows that it changed.
     pub fn check(&self, changed: u64) -> Result<()> {
-        if self.expects_one_row && changed != 1 {
-            return Err(Error::Conflict { changed, sql: self.statement.sql.to_string() });
-        }
-        Ok(())
+        if self.expects_one_row && changed != 1 { Err(self.conflict()) } else { Ok(()) }
+    }
+
+    /// The error of not finding the state that it expects.
+    pub fn conflict(&self) -> Error {
+        Error::Conflict { sql: self.statement.sql.to_string() }
     }
 }
 

@@ -6,6 +6,8 @@ use super::*;
 use crate::{
     rules::{
         Lock, Owner,
+        idempotency::RecordKey,
+        one_time::SpentCode,
         spending::{Charge, Charges, Usage},
     },
     testing::{Engine, ManualClock, empty_postgres, on_each_engine},
@@ -16,6 +18,8 @@ on_each_engine!(
     a_historys_row_is_written_only_if_it_is_as_it_was_read,
     users_who_share_a_lock_lose_no_update,
     a_rule_that_panics_fails_alone,
+    one_users_rules_each_see_what_those_before_them_did,
+    an_update_that_finds_another_state_commits_nothing,
 );
 
 const METER: &str = "shared";
@@ -53,10 +57,14 @@ fn add_one(rows: Rows) -> Vec<Change> {
     changes
 }
 
-async fn total(ledger: &Ledger) -> String {
+fn spent(rows: &Rows) -> String {
     let meters = vec![METER.into()];
     let usage = Usage { tools: Vec::new(), argument: None, max: 0.into(), window: None, meters };
-    usage.spent(&ledger.read(read_meter()).await.unwrap().meters, Time(0)).to_string()
+    usage.spent(&rows.meters, Time(0)).to_string()
+}
+
+async fn total(ledger: &Ledger) -> String {
+    spent(&ledger.read(read_meter()).await.unwrap())
 }
 
 async fn a_meter_is_written_only_if_it_is_as_it_was_read(engine: Engine) {
@@ -129,4 +137,86 @@ async fn a_rule_that_panics_fails_alone(engine: Engine) {
     let replies = futures_util::future::join_all(calls).await;
     assert!(matches!(replies[..], [Ok(()), Err(Error::RulePanicked), Ok(())]), "{replies:?}");
     assert_eq!(total(&ledger).await, "2");
+}
+
+/// Counts one call of alice's, and spends a code unless it has been spent.
+struct SpendCode {
+    number: usize,
+}
+
+impl SpendCode {
+    const CODES: usize = 7;
+
+    fn hash(&self) -> String {
+        (self.number % Self::CODES).to_string()
+    }
+
+    fn panics(&self) -> bool {
+        self.number % 25 == 24
+    }
+}
+
+impl Rule for SpendCode {
+    /// The meter as it found it, and whether it spent the code.
+    type Reply = (String, bool);
+
+    fn locks(&self) -> Vec<Lock> {
+        vec![Lock::User(Owner::Id("alice".into()))]
+    }
+
+    fn reads(&self) -> Vec<Read> {
+        match self.number % 3 {
+            0 => read_meter(),
+            1 => vec![Read::SpentCode(self.hash())],
+            _ => Vec::new(),
+        }
+    }
+
+    fn further_locks(&self, _rows: &Rows) -> Vec<Lock> {
+        let lock = || Lock::Shared { kind: "code", name: self.hash() };
+        self.number.is_multiple_of(10).then(lock).into_iter().collect()
+    }
+
+    /// Whatever it has not read at first.
+    fn further_reads(&mut self, _rows: &Rows, _now: Time) -> Vec<Read> {
+        let mut reads = if self.number.is_multiple_of(3) { Vec::new() } else { read_meter() };
+        reads.extend((self.number % 3 != 1).then(|| Read::SpentCode(self.hash())));
+        reads
+    }
+
+    fn decide(self, rows: Rows, _now: Time, changes: &mut Vec<Change>) -> Self::Reply {
+        let reply = (spent(&rows), !rows.is_code_spent);
+        if !rows.is_code_spent {
+            changes.push(Change::SpendCode(SpentCode { hash: self.hash(), expires: Time::NEVER }));
+        }
+        changes.extend(add_one(rows));
+        assert!(!self.panics());
+        reply
+    }
+}
+
+async fn one_users_rules_each_see_what_those_before_them_did(engine: Engine) {
+    let (ledger, _dir) = open(engine).await;
+    let calls = (0..200).map(|number| ledger.run(SpendCode { number }));
+    let replies = futures_util::future::join_all(calls).await;
+    let (replies, failures): (Vec<_>, Vec<_>) = replies.into_iter().partition(Result::is_ok);
+    assert!(
+        failures.len() == 8 && failures.iter().all(|it| matches!(it, Err(Error::RulePanicked)))
+    );
+
+    let (totals, has_spent): (Vec<String>, Vec<bool>) = replies.into_iter().flatten().unzip();
+    let mut totals: Vec<usize> = totals.iter().map(|total| total.parse().unwrap()).collect();
+    totals.sort();
+    assert_eq!(totals, Vec::from_iter(0..192));
+    assert_eq!(has_spent.into_iter().filter(|it| *it).count(), SpendCode::CODES);
+    assert_eq!(total(&ledger).await, "192");
+}
+
+async fn an_update_that_finds_another_state_commits_nothing(engine: Engine) {
+    let (ledger, _dir) = open(engine).await;
+    let mut changes = add_one(Rows::default());
+    let key = RecordKey::given("orders", "alice", "key");
+    changes.push(Change::DeleteRecord { key, from_attempt: "absent".into() });
+    assert!(matches!(ledger.run(changes).await, Err(Error::Conflict { .. })));
+    assert_eq!(total(&ledger).await, "0");
 }

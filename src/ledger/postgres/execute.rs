@@ -1,10 +1,13 @@
 //! Running statements on a PostgreSQL connection, in as few round trips as they allow.
 
-use std::{future::poll_fn, task::Poll};
+use std::{borrow::Cow, future::poll_fn, task::Poll};
 
 use aws_lc_rs::digest;
 use futures_util::future::{Either, ready, try_join_all};
-use tokio_postgres::types::{ToSql, Type};
+use tokio_postgres::{
+    error::SqlState,
+    types::{ToSql, Type},
+};
 
 use super::connection::Connection;
 use crate::{
@@ -63,39 +66,59 @@ pub async fn execute(db: &Connection, statement: &Statement, now: Time) -> Resul
     Ok(db.execute(&prepared, &borrow(&bind(statement, now))).await?)
 }
 
-/// Puts the writes on their way, in order. Each answer is the number of rows that one changed.
-pub async fn send_all<'a>(
+/// Makes the writes, in one round trip.
+pub async fn write_all(db: &Connection, writes: &[Write], now: Time) -> Result<()> {
+    send_all(db, writes, now).await?.await
+}
+
+/// Makes the writes and commits, in one round trip.
+pub async fn commit(db: &Connection, writes: &[Write], now: Time) -> Result<()> {
+    let written = send_all(db, writes, now).await?;
+    // After a write has failed, the server takes a commit for a rollback.
+    let committed = send(db.batch_execute("COMMIT")).await?;
+    written.await?;
+    committed.await
+}
+
+/// Puts the writes on their way, in order.
+async fn send_all<'a>(
     db: &'a Connection,
     writes: &'a [Write],
     now: Time,
-) -> Result<Vec<impl Future<Output = Result<u64>> + 'a>> {
+) -> Result<impl Future<Output = Result<()>> + 'a> {
     let mut prepared = Vec::new();
     for write in writes {
-        prepared.push(db.prepare_cached(&write.statement.sql).await?);
+        prepared.push(db.prepare_cached(&self_checking(write)).await?);
     }
     let mut answers = Vec::new();
     for (write, prepared) in writes.iter().zip(prepared) {
         let params = bind(&write.statement, now);
-        answers.push(send(async move { db.execute(&prepared, &borrow(&params)).await }).await?);
+        let answer = async move {
+            let changed = db.execute(&prepared, &borrow(&params)).await;
+            changed.map_err(|error| match error.code() {
+                Some(&SqlState::DIVISION_BY_ZERO) => write.conflict(),
+                _ => error.into(),
+            })
+        };
+        answers.push(send(answer).await?);
     }
-    Ok(answers)
+    Ok(async {
+        for answer in answers {
+            answer.await?;
+        }
+        Ok(())
+    })
 }
 
-/// Makes the writes and commits. They share one round trip, and the commit joins them unless one
-/// has to be checked first.
-pub async fn commit(db: &Connection, writes: &[Write], now: Time) -> Result<()> {
-    let answers = send_all(db, writes, now).await?;
-    // After a write has failed, the server takes a commit for a rollback.
-    let has_checks = writes.iter().any(|write| write.expects_one_row);
-    let early_commit =
-        if has_checks { None } else { Some(send(db.batch_execute("COMMIT")).await?) };
-    for (write, answer) in writes.iter().zip(answers) {
-        write.check(answer.await?)?;
+/// The write's SQL. One that must change one row divides by zero if it does not. The database then
+/// fails the transaction by itself, so `COMMIT` need not wait a round trip for a count of rows.
+fn self_checking(write: &Write) -> Cow<'_, str> {
+    let sql = &*write.statement.sql;
+    if !write.expects_one_row {
+        return sql.into();
     }
-    match early_commit {
-        Some(committed) => committed.await,
-        None => Ok(db.batch_execute("COMMIT").await?),
-    }
+    format!("WITH changed AS ({sql} RETURNING 1) SELECT 1 / (count(*) = 1)::INT FROM changed")
+        .into()
 }
 
 /// The first column of the first row, or zero.
@@ -108,10 +131,10 @@ pub async fn number(db: &Connection, sql: &str, params: Params<'_>) -> Result<i6
 /// Puts a statement on its way and leaves its answer for later, so that several share one round
 /// trip, in this order. It must already be prepared. One that cannot be sent fails here, before
 /// anything can follow it.
-pub async fn send<T>(
-    statement: impl Future<Output = std::result::Result<T, tokio_postgres::Error>>,
+pub async fn send<T, E: Into<Error>>(
+    statement: impl Future<Output = std::result::Result<T, E>>,
 ) -> Result<impl Future<Output = Result<T>>> {
-    let mut answer = Box::pin(async { Ok(statement.await?) });
+    let mut answer = Box::pin(async { statement.await.map_err(Into::into) });
     match poll_fn(|context| Poll::Ready(answer.as_mut().poll(context))).await {
         Poll::Ready(early) => Ok(Either::Left(ready(Ok(early?)))),
         Poll::Pending => Ok(Either::Right(answer)),

@@ -2,13 +2,17 @@
 //!
 //! Replicas of different versions share a database, so no lock's number may ever change.
 
+use std::{sync::LazyLock, time::Instant};
+
 use super::{
     connection::Connection,
-    execute::{hash, stored_name},
+    execute::{NOW, hash, send, stored_name},
 };
 use crate::{
+    clock::Clock,
     ledger::Result,
-    rules::{Lock, Owner, revocation::Subject},
+    model::Time,
+    rules::{Lock, Owner, Rows, attempt::Attempt, revocation::Subject},
 };
 
 /// One lock in the database. Transactions take theirs in sorted order, so none can deadlock.
@@ -68,6 +72,65 @@ pub fn in_order(locks: &[Lock], user: Option<&[u8]>) -> Vec<AdvisoryLock> {
     }
     advisory.sort();
     advisory
+}
+
+/// Asks to begin, and then as [`take`].
+pub async fn begin<'a>(
+    db: &'a Connection,
+    locks: &[AdvisoryLock],
+    clock: &'a dyn Clock,
+) -> Result<impl Future<Output = Result<Time>> + use<'a>> {
+    let begun = send(db.batch_execute("BEGIN")).await?;
+    let locked = take(db, locks, clock).await?;
+    Ok(async move {
+        begun.await?;
+        locked.await
+    })
+}
+
+/// Asks to take the locks, so that what is sent next runs under them. The answer is the time
+/// after that.
+pub async fn take<'a>(
+    db: &'a Connection,
+    locks: &[AdvisoryLock],
+    clock: &'a dyn Clock,
+) -> Result<impl Future<Output = Result<Time>> + use<'a>> {
+    static LOCK: LazyLock<String> = LazyLock::new(|| {
+        format!(
+            "WITH taken AS MATERIALIZED (
+                 SELECT CASE WHEN is_shared THEN pg_advisory_xact_lock_shared(key)
+                             ELSE pg_advisory_xact_lock(key) END
+                 FROM unnest($1::BIGINT[], $2::BOOLEAN[]) AS wanted (key, is_shared))
+             SELECT {NOW} FROM (SELECT count(*) FROM taken) AS done"
+        )
+    });
+    let keys: Vec<i64> = locks.iter().map(|lock| lock.key).collect();
+    let sharing: Vec<bool> = locks.iter().map(|lock| lock.is_shared).collect();
+    let statement = db.prepare_cached(&LOCK).await?;
+    let asked = Instant::now();
+    let locked = send(async move { db.query_one(&statement, &[&keys, &sharing]).await }).await?;
+    Ok(async move {
+        let time = Time(locked.await?.try_get(0)?);
+        Ok(clock.given_database_time(time, asked))
+    })
+}
+
+pub fn owner_of(locks: &[Lock]) -> Option<&Owner> {
+    locks.iter().find_map(|lock| match lock {
+        Lock::User(owner) => Some(owner),
+        _ => None,
+    })
+}
+
+/// Whether an attempt turns out to be another user's than the one locked, as when it began after
+/// its user was looked for.
+pub fn has_locked_wrong_user(locks: &[Lock], locked: Option<&[u8]>, rows: &Rows) -> bool {
+    match (owner_of(locks), &rows.attempt) {
+        (Some(Owner::OfAttempt(_)), Some(Attempt::Current(record))) => {
+            locked != Some(&stored_name(&record.key.user))
+        }
+        _ => false,
+    }
 }
 
 /// The stored name of the user whose row it is. `None` if there is no such row.

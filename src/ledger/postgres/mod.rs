@@ -4,6 +4,7 @@
 mod address;
 mod connection;
 mod execute;
+mod group;
 mod locks;
 mod log;
 mod migrate;
@@ -11,9 +12,11 @@ mod offline;
 mod parameters;
 mod password_file;
 mod pool;
+mod queue;
 mod security;
 mod sweep;
 mod transaction;
+mod unwritten;
 
 use std::sync::Arc;
 

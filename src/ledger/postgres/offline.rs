@@ -80,10 +80,7 @@ impl Offline for OfflinePostgres {
 
     async fn write(&mut self, mut writes: Writes) -> Result<()> {
         writes.statements.extend(log::append(&writes.log));
-        for answer in execute::send_all(&self.db, &writes.statements, Time::default()).await? {
-            answer.await?;
-        }
-        Ok(())
+        execute::write_all(&self.db, &writes.statements, Time::default()).await
     }
 
     async fn commit(self: Box<Self>) -> Result<()> {

@@ -1,22 +1,24 @@
-//! Running one job as one transaction: lock, load, decide, write.
+//! Running a job in a transaction: wait for its turn, lock, load, decide, write. Most can share the
+//! transaction with others of their user.
 
 use std::{
-    sync::{Arc, LazyLock},
-    time::Instant,
+    sync::Arc,
+    time::{Duration, Instant},
 };
 
 use moka::sync::Cache;
 use tokio::{
-    sync::{OwnedSemaphorePermit, Semaphore},
-    time::timeout,
+    sync::{OwnedSemaphorePermit, oneshot},
+    time::{timeout, timeout_at},
 };
 
 use super::{
-    connection::Connection,
-    execute::{self, NOW, send, stored_name},
-    locks::{self, AdvisoryLock, Rank},
+    execute::{self, stored_name},
+    group::{Fate, Group},
+    locks::{self, AdvisoryLock, Rank, has_locked_wrong_user, owner_of},
     log,
     pool::{Borrowed, Pool, with_connection},
+    queue::{Queue, Waiting},
 };
 use crate::{
     clock::Clock,
@@ -26,8 +28,7 @@ use crate::{
         sql::Dialect,
         tables,
     },
-    model::Time,
-    rules::{Change, Lock, Owner, Rows, attempt::Attempt, histories, idempotency::AttemptKey},
+    rules::{Change, Lock, Owner, Rows, histories, idempotency::AttemptKey},
 };
 
 const CACHED_QUEUES: u64 = 4096;
@@ -42,7 +43,7 @@ pub struct Transactions {
     /// The transactions of one user, or on one shared lock, queue here and not on connections that
     /// others need. The locks in the database are what keeps them apart, so forgetting a queue does
     /// no harm.
-    queues: Cache<i64, Arc<Semaphore>>,
+    queues: Cache<i64, Arc<Queue>>,
     /// The attempts that began here, which spares each report a query and a false start.
     attempts: Cache<AttemptKey, Foreseen>,
     clock: Arc<dyn Clock>,
@@ -84,20 +85,134 @@ impl Transactions {
     }
 
     pub async fn run(&self, mut job: Box<dyn Job>) {
-        let committed = self.commit(job.as_mut()).await;
+        let queued = Instant::now();
+        let locks = job.locks();
+        let foreseen = timeout(self.longest_wait(), self.foresee(owner_of(&locks))).await;
+        let mut foreseen = match foreseen.unwrap_or(Err(Error::QueueTimeout)) {
+            Ok(foreseen) => Some(foreseen),
+            Err(error) => return job.finish(Err(error)),
+        };
+        if let Some(Foreseen { user: Some(user), further_locks }) = &foreseen
+            && let [of_user, others @ ..] = &locks::in_order(&locks, Some(user))[..]
+            && further_locks.is_empty()
+            && others.iter().all(|lock| lock.rank != Rank::SharedState)
+            && let Some(queue) = self.queue_of(of_user)
+        {
+            let Some(given_back) = self.run_with_others(job, queued, &queue, user).await else {
+                return;
+            };
+            job = given_back;
+            foreseen = None;
+        }
+        let committed = self.run_alone(job.as_mut(), queued, foreseen).await;
         job.finish(committed);
     }
 
-    /// A job that has waited too long never begins, and one that has begun gets its whole time.
+    /// A job that has waited this long never begins, and one that has begun gets its whole time.
     /// Otherwise, under overload, each would be cut off midway and cost a connection.
-    async fn commit(&self, job: &mut dyn Job) -> Result<()> {
+    fn longest_wait(&self) -> Duration {
+        self.settings.timeout * 3 / 4
+    }
+
+    /// Leaves the job to whichever of its user's tasks has the next turn, which may be this one.
+    /// Gives it back if it has to run alone.
+    async fn run_with_others(
+        &self,
+        job: Box<dyn Job>,
+        since: Instant,
+        queue: &Queue,
+        user: &[u8],
+    ) -> Option<Box<dyn Job>> {
+        let (owner, mut ended) = oneshot::channel();
+        queue.add(Waiting { job, since, owner });
+        let failure = loop {
+            let waiting = async {
+                let turn = queue.turn().await;
+                let has_work = !queue.is_empty();
+                Ok(if has_work { Some((turn, self.pool.borrow().await?)) } else { None })
+            };
+            let deadline = since + self.longest_wait();
+            let waited = tokio::select! {
+                biased;
+                ended = &mut ended => return ended.ok(),
+                waited = timeout_at(deadline.into(), waiting) => waited,
+            };
+            match waited.unwrap_or(Err(Error::QueueTimeout)) {
+                Ok(Some((_turn, borrowed))) => {
+                    self.run_groups(queue, borrowed, user).await;
+                }
+                Ok(None) => return ended.await.ok(),
+                Err(error) => break error,
+            }
+        };
+        for waiting in queue.take_waiting_since(since) {
+            waiting.job.finish(Err(failure.clone()));
+        }
+        ended.await.ok()
+    }
+
+    /// Runs the oldest jobs, in as few transactions as they allow.
+    async fn run_groups(&self, queue: &Queue, borrowed: Borrowed<'_>, user: &[u8]) {
+        let mut waiting = queue.take_group();
+        loop {
+            for late in waiting.extract_if(.., |it| it.since.elapsed() > self.longest_wait()) {
+                late.job.finish(Err(Error::QueueTimeout));
+            }
+            if waiting.is_empty() {
+                return borrowed.give_back();
+            }
+            let later = waiting.split_off(queue.group_size().min(waiting.len()));
+            let mut fates = Vec::new();
+            let committed = self.run_group(&mut waiting, &borrowed, user, &mut fates).await;
+            if committed.is_err() {
+                let all = waiting.into_iter().chain(later);
+                return all.for_each(|it| it.job.finish(committed.clone()));
+            }
+            queue.note_group(fates.iter().filter(|it| !matches!(it, Fate::Outdated)).count());
+            let mut outdated = Vec::new();
+            for (member, fate) in waiting.into_iter().zip(fates) {
+                match fate {
+                    Fate::Decided(result) => member.job.finish(result),
+                    Fate::Outdated => outdated.push(member),
+                    Fate::Alone => drop(member.owner.send(member.job)),
+                }
+            }
+            waiting = outdated.into_iter().chain(later).collect();
+        }
+    }
+
+    async fn run_group(
+        &self,
+        members: &mut [Waiting],
+        borrowed: &Borrowed<'_>,
+        user: &[u8],
+        fates: &mut Vec<Fate>,
+    ) -> Result<()> {
+        let group = Group {
+            db: borrowed.get()?,
+            clock: &*self.clock,
+            user,
+            max_entry_bytes: self.settings.max_entry_bytes,
+            observer: &|changes| self.remember_attempts(changes),
+        };
+        let mut jobs: Vec<&mut dyn Job> = Vec::new();
+        for member in members {
+            jobs.push(member.job.as_mut());
+        }
+        let ran = timeout(self.settings.timeout, group.run(&mut jobs, fates)).await;
+        ran.map_err(|_| Error::TransactionTimeout)?
+    }
+
+    async fn run_alone(
+        &self,
+        job: &mut dyn Job,
+        queued: Instant,
+        mut foreseen: Option<Foreseen>,
+    ) -> Result<()> {
         let locks = job.locks();
-        let queued = Instant::now();
-        let longest_wait = self.settings.timeout * 3 / 4;
-        let mut foreseen = None;
         loop {
             let waiting = self.wait_for_turn(&locks, foreseen.take());
-            let turn = timeout(longest_wait.saturating_sub(queued.elapsed()), waiting).await;
+            let turn = timeout(self.longest_wait().saturating_sub(queued.elapsed()), waiting).await;
             let turn = turn.map_err(|_| Error::QueueTimeout)??;
             let running = self.transact(&turn, &locks, job);
             let ending = timeout(self.settings.timeout, running).await;
@@ -124,18 +239,18 @@ impl Transactions {
         let further_locks = locks::in_order(&foreseen.further_locks, None);
         let mut queues = Vec::new();
         for queue in locks.iter().chain(&further_locks).filter_map(|lock| self.queue_of(lock)) {
-            queues.extend(queue.acquire_owned().await.ok());
+            queues.extend(queue.turn().await);
         }
         Ok(Turn { foreseen, borrowed: self.pool.borrow().await?, locks, _queues: queues })
     }
 
-    fn queue_of(&self, lock: &AdvisoryLock) -> Option<Arc<Semaphore>> {
+    fn queue_of(&self, lock: &AdvisoryLock) -> Option<Arc<Queue>> {
         let waiters = match lock.rank {
             Rank::User => 1,
             Rank::SharedState => WAITERS_PER_SHARED_LOCK,
             Rank::Attempt | Rank::Subject => return None,
         };
-        Some(self.queues.get_with(lock.key, || Arc::new(Semaphore::new(waiters))))
+        Some(self.queues.get_with(lock.key, || Arc::new(Queue::new(waiters))))
     }
 
     /// A place in each queue that the turn has not waited in. `None` if one of them is full.
@@ -147,17 +262,17 @@ impl Transactions {
         let waited_for = locks::in_order(&turn.foreseen.further_locks, None);
         let unforeseen = locks.iter().filter(|lock| !waited_for.contains(lock));
         let queues = unforeseen.filter_map(|lock| self.queue_of(lock));
-        queues.map(|queue| queue.try_acquire_owned().ok()).collect()
+        queues.map(|queue| queue.turn_if_free()).collect()
     }
 
     async fn transact(&self, turn: &Turn<'_>, locks: &[Lock], job: &mut dyn Job) -> Result<Ending> {
         let db = turn.borrowed.get()?;
         let user = turn.foreseen.user.as_deref();
-        let now = self.begin(db, &turn.locks).await?;
+        let now = locks::begin(db, &turn.locks, &*self.clock).await?;
         let mut rows = Rows::default();
         let selects = tables::selects(Dialect::Postgres, job.reads());
         let now = execute::load(db, selects, now, &mut rows).await?;
-        if has_locked_wrong_user(owner_of(locks), user, &rows) {
+        if has_locked_wrong_user(locks, user, &rows) {
             return Ok(Ending::WrongUser);
         }
         let wanted = job.further_locks(&rows);
@@ -169,7 +284,10 @@ impl Transactions {
         let selects = tables::selects(Dialect::Postgres, job.further_reads(&rows, now)?);
         let now = match further_locks.as_slice() {
             [] => execute::load(db, selects, async { Ok(now) }, &mut rows).await?,
-            locks => execute::load(db, selects, self.lock(db, locks).await?, &mut rows).await?,
+            locks => {
+                execute::load(db, selects, locks::take(db, locks, &*self.clock).await?, &mut rows)
+                    .await?
+            }
         };
 
         let changes = job.decide(rows, now)?;
@@ -195,48 +313,6 @@ impl Transactions {
         Ok(Foreseen { user, further_locks: Vec::new() })
     }
 
-    /// Asks to begin, and then as [`Self::lock`].
-    async fn begin<'a>(
-        &'a self,
-        db: &'a Connection,
-        locks: &[AdvisoryLock],
-    ) -> Result<impl Future<Output = Result<Time>> + use<'a>> {
-        let begun = send(db.batch_execute("BEGIN")).await?;
-        let locked = self.lock(db, locks).await?;
-        Ok(async move {
-            begun.await?;
-            locked.await
-        })
-    }
-
-    /// Asks to take the locks, so that what is sent next runs under them. The answer is the time
-    /// after that.
-    async fn lock<'a>(
-        &'a self,
-        db: &'a Connection,
-        locks: &[AdvisoryLock],
-    ) -> Result<impl Future<Output = Result<Time>> + use<'a>> {
-        static LOCK: LazyLock<String> = LazyLock::new(|| {
-            format!(
-                "WITH taken AS MATERIALIZED (
-                     SELECT CASE WHEN is_shared THEN pg_advisory_xact_lock_shared(key)
-                                 ELSE pg_advisory_xact_lock(key) END
-                     FROM unnest($1::BIGINT[], $2::BOOLEAN[]) AS wanted (key, is_shared))
-                 SELECT {NOW} FROM (SELECT count(*) FROM taken) AS done"
-            )
-        });
-        let keys: Vec<i64> = locks.iter().map(|lock| lock.key).collect();
-        let sharing: Vec<bool> = locks.iter().map(|lock| lock.is_shared).collect();
-        let statement = db.prepare_cached(&LOCK).await?;
-        let asked = Instant::now();
-        let locked =
-            send(async move { db.query_one(&statement, &[&keys, &sharing]).await }).await?;
-        Ok(async move {
-            let time = Time(locked.await?.try_get(0)?);
-            Ok(self.clock.given_database_time(time, asked))
-        })
-    }
-
     fn remember_attempts(&self, changes: &[Change]) {
         for change in changes {
             if let Change::AddRecord(record) = change {
@@ -246,23 +322,5 @@ impl Transactions {
                     .insert(attempt, Foreseen { user, further_locks: histories::locks_of(record) });
             }
         }
-    }
-}
-
-fn owner_of(locks: &[Lock]) -> Option<&Owner> {
-    locks.iter().find_map(|lock| match lock {
-        Lock::User(owner) => Some(owner),
-        _ => None,
-    })
-}
-
-/// Whether an attempt turns out to be another user's than the one locked, as when it began after
-/// its user was looked for.
-fn has_locked_wrong_user(owner: Option<&Owner>, locked: Option<&[u8]>, rows: &Rows) -> bool {
-    match (owner, &rows.attempt) {
-        (Some(Owner::OfAttempt(_)), Some(Attempt::Current(record))) => {
-            locked != Some(&stored_name(&record.key.user))
-        }
-        _ => false,
     }
 }

@@ -12,7 +12,8 @@ use crate::{
 pub fn append(db: &Connection, lines: &[AuditLine]) -> Result<()> {
     /// A statement costs more than a row, since each reads and writes the table's sequence.
     const ROWS: usize = 32;
-    const INSERT: &str = "INSERT INTO log (id, at, body) VALUES (?, ?, ?)";
+    /// A failure takes the whole transaction back anyway, so SQLite need not prepare to undo less.
+    const INSERT: &str = "INSERT OR ROLLBACK INTO log (id, at, body) VALUES (?, ?, ?)";
     static INSERT_MANY: LazyLock<String> =
         LazyLock::new(|| format!("{INSERT}{}", ", (?, ?, ?)".repeat(ROWS - 1)));
 

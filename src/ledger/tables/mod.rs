@@ -125,6 +125,13 @@ pub struct Writes {
     pub log: Vec<Arc<[AuditLine]>>,
 }
 
+impl Writes {
+    pub fn append(&mut self, later: Self) {
+        self.statements.extend(later.statements);
+        self.log.extend(later.log);
+    }
+}
+
 pub fn writes(dialect: Dialect, changes: Vec<Change>, max_entry_bytes: usize) -> Result<Writes> {
     let mut writes = Writes::default();
     for change in changes {

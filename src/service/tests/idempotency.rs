@@ -50,6 +50,24 @@ async fn concurrent_calls_with_one_key_get_one_allow(engine: Engine) {
     assert_eq!((count(&decisions, "allow"), count(&decisions, "in-progress")), (1, 63));
 }
 
+async fn concurrent_calls_with_one_attempt_id_get_one_allow(engine: Engine) {
+    let w = World::new(engine).await;
+    let token = w.token("orders").await;
+    // Eight for each id, so that some meet in one transaction.
+    let calls = (0..64).map(async |index| {
+        let attempt_id = format!("{:016}", index / 8);
+        let call = ToolCall {
+            tool: "refund_order".into(),
+            attempt_id,
+            ..refund(&token, 100, &index.to_string())
+        };
+        w.service().authorize(&caller("orders"), call).await
+    });
+    let answers = futures_util::future::join_all(calls).await;
+    assert_eq!(answers.iter().flatten().filter(|it| word(&it.decision) == "allow").count(), 8);
+    assert_eq!(answers.iter().filter(|it| outcome(it) == "attempt-conflict").count(), 56);
+}
+
 async fn a_running_call_is_allowed_again_only_to_its_own_attempt(engine: Engine) {
     let w = World::new(engine).await;
     let call = refund(&w.token("orders").await, 5, "k");
@@ -305,6 +323,7 @@ on_each_engine!(
     a_settled_call_replays_byte_for_byte_across_tokens_and_restarts,
     a_key_is_bound_to_its_call_and_owned_by_user_and_backend,
     concurrent_calls_with_one_key_get_one_allow,
+    concurrent_calls_with_one_attempt_id_get_one_allow,
     a_running_call_is_allowed_again_only_to_its_own_attempt,
     a_lapsed_or_doubtful_attempt_is_unknown_until_someone_knows,
     a_repeatable_call_is_taken_over_and_the_old_attempt_cannot_complete,
