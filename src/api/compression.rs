@@ -3,10 +3,12 @@
 
 use std::io::Read;
 
-use axum::http::{HeaderMap, HeaderName};
+use axum::http::HeaderMap;
 use flate2::read::{MultiGzDecoder, ZlibDecoder};
 
-pub const GRPC_ENCODING: HeaderName = HeaderName::from_static("grpc-encoding");
+use super::request_context::find_header;
+
+pub const GRPC_ENCODING: &str = "grpc-encoding";
 
 /// A `grpc-encoding` that the server takes.
 #[derive(Clone, Copy)]
@@ -18,7 +20,7 @@ pub enum Compression {
 impl Compression {
     /// Removes the header if it names one of these. tonic refuses any other.
     pub fn take(headers: &mut HeaderMap) -> Option<Self> {
-        let compression = match headers.get(GRPC_ENCODING)?.as_bytes() {
+        let compression = match find_header(headers, GRPC_ENCODING)?.as_bytes() {
             b"gzip" => Self::Gzip,
             b"deflate" => Self::Deflate,
             _ => return None,

@@ -9,7 +9,7 @@ use std::{
 use axum::{
     Router,
     body::Body,
-    http::{HeaderMap, HeaderName, Request, header::CONTENT_TYPE, request::Parts},
+    http::{HeaderMap, Request, header::CONTENT_TYPE, request::Parts},
     response::Response,
 };
 use futures_util::{future::poll_immediate, stream};
@@ -24,6 +24,7 @@ use super::{
     error,
     grpc::Direct,
     long_reply,
+    request_context::find_header,
     route::{Deadline, Intake, Route, is_gateway},
 };
 use crate::{
@@ -32,8 +33,6 @@ use crate::{
     service::shared::{ReplyBudget, Shutdown},
     telemetry::Metrics,
 };
-
-const GRPC_TIMEOUT: HeaderName = HeaderName::from_static("grpc-timeout");
 
 /// The handlers of both protocols, and the limits of each path.
 pub struct Routers {
@@ -206,7 +205,7 @@ async fn within<T>(
 
 /// Just short of the caller's `grpc-timeout`, so that it hears `unavailable` and not nothing.
 fn callers_timeout(headers: &HeaderMap) -> Option<Duration> {
-    let text = headers.get(GRPC_TIMEOUT)?.to_str().ok()?;
+    let text = find_header(headers, "grpc-timeout")?.to_str().ok()?;
     let (count, unit) = text.split_at_checked(text.len().checked_sub(1)?)?;
     let nanos: u64 = match unit {
         "H" => 3_600_000_000_000,

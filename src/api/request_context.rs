@@ -2,7 +2,7 @@
 
 use std::{pin::pin, time::Instant};
 
-use axum::http::{HeaderMap, header::AUTHORIZATION};
+use axum::http::{HeaderMap, HeaderValue, header::AUTHORIZATION};
 use base64::{Engine, prelude::BASE64_STANDARD};
 use tracing::Instrument;
 
@@ -64,7 +64,7 @@ pub struct RequestContext<'a> {
 impl<'a> RequestContext<'a> {
     pub fn new(metrics: &'a Metrics, method: &'static str, headers: &HeaderMap) -> Self {
         debug_assert!(METHODS.contains(&method), "{method} is not in METHODS");
-        let trace = Trace::begin(method, |name| headers.get(name)?.to_str().ok());
+        let trace = Trace::begin(method, |name| find_header(headers, name)?.to_str().ok());
         let credentials = credentials(headers).unwrap_or_default();
         Self { method, peer: Peer { credentials, trace }, metrics }
     }
@@ -86,6 +86,12 @@ impl<'a> RequestContext<'a> {
         self.metrics.request(self.method, failure.unwrap_or("ok"), started.elapsed());
         result
     }
+}
+
+/// The first header with this name, in lower case. For one that most requests lack, a look through
+/// the few that they have is cheaper than parsing and hashing its name.
+pub fn find_header<'a>(headers: &'a HeaderMap, name: &str) -> Option<&'a HeaderValue> {
+    headers.iter().find(|(own, _)| own.as_str() == name).map(|(_, value)| value)
 }
 
 fn credentials(headers: &HeaderMap) -> Option<Credentials> {

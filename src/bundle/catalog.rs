@@ -1,9 +1,8 @@
 //! The backends and their tools, which the bundle's other files refer to.
 
-use std::{
-    collections::{BTreeMap, HashMap},
-    sync::Arc,
-};
+use std::{collections::BTreeMap, sync::Arc};
+
+use foldhash::HashMap;
 
 use crate::{
     model::{Backend, Tool, text::suggest},

@@ -233,7 +233,8 @@ impl Bundle {
             );
             return Err(ProblemType::InsufficientScope.because(detail));
         }
-        Ok((tool, input.arguments.check(tool, self.arguments(&tool.id))?))
+        let defaults = tool.input.may_have_defaults().then(|| self.arguments(&tool.id)).flatten();
+        Ok((tool, input.arguments.check(tool, defaults)?))
     }
 
     fn unknown_tool(&self, input: &PolicyInput<'_>) -> Problem {

@@ -47,6 +47,11 @@ impl Event {
     }
 }
 
+fn write_member(text: &mut Vec<u8>, start: &str, value: &impl Serialize) -> serde_json::Result<()> {
+    text.extend(start.as_bytes());
+    serde_json::to_writer(text, value)
+}
+
 macro_rules! entry {
     ($($(#[$doc:meta])* $field:ident: $type:ty,)*) => {
         /// One line of the decision log. Empty fields are left out. Stored in this form.
@@ -61,6 +66,20 @@ macro_rules! entry {
 
         impl AuditEntry {
             pub const FIELDS: &[&str] = &["id", "time", "event", $(stringify!($field)),*];
+
+            /// Writes what `serde_json` would, but does not search each name for characters to
+            /// escape, which is half of the work.
+            pub fn write_json(&self, text: &mut Vec<u8>) -> serde_json::Result<()> {
+                write_member(text, r#"{"id":"#, &self.id)?;
+                text.extend(br#","time":"#);
+                rfc3339::serialize(&self.time, &mut serde_json::Serializer::new(&mut *text))?;
+                write_member(text, r#","event":"#, &self.event)?;
+                $(if !is_default(&self.$field) {
+                    write_member(text, concat!(",\"", stringify!($field), "\":"), &self.$field)?;
+                })*
+                text.push(b'}');
+                Ok(())
+            }
         }
     };
 }

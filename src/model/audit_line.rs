@@ -85,7 +85,7 @@ impl AuditLine {
     }
 
     fn whole(entry: &AuditEntry) -> serde_json::Result<Self> {
-        Self::with_json(entry, |text| serde_json::to_writer(text, entry))
+        Self::with_json(entry, |text| entry.write_json(text))
     }
 
     fn with_json(
@@ -146,6 +146,21 @@ mod tests {
         let line = AuditLine::of(entry, max_bytes).unwrap();
         assert!(line.json().len() <= max_bytes, "{} bytes", line.json().len());
         AuditEntry::parse(line.json()).unwrap()
+    }
+
+    #[test]
+    fn a_line_holds_the_entrys_json() {
+        let entry = AuditEntry {
+            id: "\"id\"".into(),
+            user: "a\nb".into(),
+            groups: ["one".into(), "two".into()].into(),
+            arguments: Json::parse(r#"{"amount": 1e30}"#, 2).ok(),
+            had_facts: true,
+            cut: ["cause".into()].into(),
+            ..AuditEntry::default()
+        };
+        let line = AuditLine::of(&entry, 4096).unwrap();
+        assert_eq!(line.json(), serde_json::to_string(&entry).unwrap());
     }
 
     #[test]

@@ -24,6 +24,7 @@ use super::{
     history,
     input::convert_record,
     names::{self, APPROVE, BuiltIn, DELEGATE},
+    reads::ContextReads,
 };
 use crate::{
     derived::Derived,
@@ -128,7 +129,7 @@ pub struct CedarRequest {
     /// The derived values that its policies read.
     pub derived: Vec<Derived>,
     action: EntityUID,
-    reads_history: bool,
+    reads: ContextReads,
     pub(super) user: Principal,
     pub(super) agent: Principal,
     resource: EntityUID,
@@ -273,7 +274,7 @@ impl Policies {
         Ok(CedarRequest {
             derived: Vec::new(),
             action,
-            reads_history: slice.reads.history,
+            reads: slice.reads,
             user,
             agent,
             resource,
@@ -286,7 +287,7 @@ impl Policies {
 impl CedarRequest {
     /// Adds `context.history`, if the request's policies read it.
     pub fn add_history(&mut self, calls: &[HistoryUse], seen: &Seen) -> Result<(), Unanswerable> {
-        if self.reads_history {
+        if self.reads.history {
             self.context
                 .push(("history", history::cedar_value(calls, seen).ok_or(Unanswerable::Broken)?));
         }
@@ -298,9 +299,14 @@ impl CedarRequest {
         for (name, value) in &self.context {
             context.insert((*name).into(), value.clone());
         }
-        context.insert("user".into(), self.user.uid.clone().into());
-        context.insert("agent".into(), self.agent.uid.clone().into());
-        if let Some(approved) = approved {
+        for (name, party, is_read) in
+            [("user", &self.user, self.reads.user), ("agent", &self.agent, self.reads.agent)]
+        {
+            if is_read {
+                context.insert(name.into(), party.uid.clone().into());
+            }
+        }
+        if let Some(approved) = approved.filter(|_| self.reads.approved) {
             context.insert("approved".into(), approved.into());
         }
         let known = |uid: &EntityUID| EntityUIDEntry::known(uid.clone(), None);

@@ -65,9 +65,11 @@ impl Reads {
     }
 }
 
-/// Which of the context's costlier members are read.
-#[derive(Default)]
+/// Which of the context's members are read.
+#[derive(Clone, Copy, Default)]
 pub struct ContextReads {
+    pub user: bool,
+    pub agent: bool,
     pub now: bool,
     pub input: bool,
     pub derived: bool,
@@ -80,6 +82,8 @@ impl From<&Reads> for ContextReads {
     fn from(reads: &Reads) -> Self {
         let is_read = |name| reads.of(name).is_some();
         Self {
+            user: is_read("user"),
+            agent: is_read("agent"),
             now: is_read("now"),
             input: is_read("input"),
             derived: is_read("derived"),

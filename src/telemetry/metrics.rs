@@ -2,8 +2,13 @@
 //! add series. Those that an operator alerts on start at 0, since Prometheus sees no growth in a
 //! series that first appears at 1.
 
-use std::{hash::Hash, sync::atomic::Ordering, time::Duration};
+use std::{
+    hash::Hash,
+    sync::{PoisonError, RwLock, atomic::Ordering},
+    time::Duration,
+};
 
+use foldhash::HashMap;
 use prometheus_client::{
     encoding::EncodeLabelSet,
     metrics::{
@@ -19,7 +24,6 @@ use super::export::dropped_spans;
 
 type Labels<const N: usize> = [(&'static str, &'static str); N];
 
-// The labels that every call looks up are structs, whose names need no hashing.
 #[derive(Clone, PartialEq, Eq, Hash, Debug, EncodeLabelSet)]
 struct OfRequest {
     method: &'static str,
@@ -50,12 +54,34 @@ struct OfObservedCall {
     problem: &'static str,
 }
 
+/// Series that nearly every request counts in, by a name. To find them in their families takes
+/// three SipHashes and a copy of that name.
+struct Shortcuts<T>(RwLock<HashMap<String, T>>);
+
+impl<T> Shortcuts<T> {
+    fn new() -> Self {
+        Self(RwLock::default())
+    }
+
+    fn with(&self, name: &str, find: impl FnOnce() -> T, count: impl FnOnce(&T)) {
+        if let Some(series) = self.0.read().unwrap_or_else(PoisonError::into_inner).get(name) {
+            return count(series);
+        }
+        let mut all = self.0.write().unwrap_or_else(PoisonError::into_inner);
+        count(all.entry(name.to_owned()).or_insert_with(find));
+    }
+}
+
 /// The server's counters, gauges and histograms.
 pub struct Metrics {
     registry: Registry,
     requests: Family<OfRequest, Counter>,
     durations: Family<Labels<1>, Histogram>,
     decisions: Family<OfDecision, Counter>,
+    /// By method.
+    successes: Shortcuts<(Counter, Histogram)>,
+    /// By backend.
+    allowed: Shortcuts<Counter>,
     reloads: Family<Labels<2>, Counter>,
     stale_bundles: Family<Labels<1>, Gauge>,
     shadow: Family<Labels<1>, Counter>,
@@ -84,6 +110,8 @@ impl Metrics {
                 Histogram::new(exponential_buckets(0.000_025, 3.0, 12))
             }),
             decisions: Family::default(),
+            successes: Shortcuts::new(),
+            allowed: Shortcuts::new(),
             reloads: Family::default(),
             stale_bundles: Family::default(),
             shadow: Family::default(),
@@ -221,14 +249,22 @@ impl Metrics {
     }
 
     pub fn request(&self, method: &'static str, result: &'static str, took: Duration) {
-        self.requests.get_or_create(&OfRequest { method, result }).inc();
-        self.durations.get_or_create(&[("method", method)]).observe(took.as_secs_f64());
+        let find = || {
+            let requests = self.requests.get_or_create_owned(&OfRequest { method, result });
+            (requests, self.durations.get_or_create_owned(&[("method", method)]))
+        };
+        let count = |(requests, durations): &(Counter, Histogram)| {
+            requests.inc();
+            durations.observe(took.as_secs_f64());
+        };
+        if result == "ok" { self.successes.with(method, find, count) } else { count(&find()) }
     }
 
     pub fn decision(&self, backend: &str, decision: &'static str, problem: &'static str) {
-        self.decisions
-            .get_or_create(&OfDecision { backend: backend.into(), decision, problem })
-            .inc();
+        let labels = || OfDecision { backend: backend.into(), decision, problem };
+        let find = || self.decisions.get_or_create_owned(&labels());
+        let count = |decisions: &Counter| _ = decisions.inc();
+        if decision == "allow" { self.allowed.with(backend, find, count) } else { count(&find()) }
     }
 
     pub fn observed(&self, backend: &str, problem: &'static str) {

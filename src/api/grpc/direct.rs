@@ -16,7 +16,10 @@ use prost::Message;
 
 use super::{Grpc, authorization::tool_call};
 use crate::{
-    api::{Api, admission::FRAME_HEADER_BYTES, compression::GRPC_ENCODING},
+    api::{
+        Api, admission::FRAME_HEADER_BYTES, compression::GRPC_ENCODING,
+        request_context::find_header,
+    },
     proto::AuthorizeRequest,
     service::ToolCall,
 };
@@ -38,7 +41,7 @@ impl Direct {
             body.split_first_chunk::<FRAME_HEADER_BYTES>()?;
         let is_plain = head.uri.path() == PATH
             && head.method == Method::POST
-            && head.headers.get(GRPC_ENCODING).is_none_or(|encoding| encoding == "identity")
+            && find_header(&head.headers, GRPC_ENCODING).is_none_or(|it| it == "identity")
             && *compression == 0
             && u32::from_be_bytes(*length) as usize == message.len();
         if is_plain { AuthorizeRequest::decode(message).ok().map(tool_call) } else { None }
