@@ -25,6 +25,10 @@ pub struct Job {
     pub entities: usize,
     /// Whether the tools change state, under a budget.
     pub is_durable: bool,
+    /// Whether each attempt is completed.
+    pub is_completed: bool,
+    /// How many of the users make calls.
+    pub users: usize,
     /// How many paths each call has in its arguments.
     pub paths: usize,
     pub rule: Rule,
@@ -32,8 +36,15 @@ pub struct Job {
 
 impl Job {
     pub const SMALL: Self = Self { tools: 3, ..Self::LARGE };
-    pub const LARGE: Self =
-        Self { tools: 200, entities: 0, is_durable: false, paths: 0, rule: Rule::None };
+    pub const LARGE: Self = Self {
+        tools: 200,
+        entities: 0,
+        is_durable: false,
+        is_completed: true,
+        users: USERS,
+        paths: 0,
+        rule: Rule::None,
+    };
     pub const HUGE: Self = Self { tools: 2000, entities: 100_000, ..Self::LARGE };
     pub const DURABLE: Self = Self { is_durable: true, ..Self::LARGE };
 
@@ -204,7 +215,7 @@ impl Callers {
     pub fn next_call(&self) -> Option<Call> {
         let token = match &self.unused_tokens {
             Some(unused) => unused.borrow_mut().pop()?,
-            None => Rc::clone(&self.tokens[rand::random_range(..self.tokens.len())]),
+            None => Rc::clone(&self.tokens[rand::random_range(..self.job.users)]),
         };
         let tool = rand::random_range(..self.job.tools);
         let amount = rand::random_range(1..=5000);

@@ -3,6 +3,7 @@
 
 mod ceiling;
 mod cerbos;
+mod distance;
 mod flood;
 mod job;
 mod load;

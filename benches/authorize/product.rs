@@ -221,6 +221,7 @@ impl Perpro {
                 authorize: self.authorize_method()?,
                 complete: self.set_up.method("AuthorizationService/CompleteAttempt", "orders")?,
                 is_durable: self.set_up.job.is_durable,
+                is_completed: self.set_up.job.is_completed,
                 attempt_id: None,
             }));
         }
@@ -269,6 +270,7 @@ struct Backend {
     authorize: Method,
     complete: Method,
     is_durable: bool,
+    is_completed: bool,
     attempt_id: Option<String>,
 }
 
@@ -288,7 +290,8 @@ impl Client for Backend {
         }
         let reply: AuthorizeResponse = self.grpc.call(&self.authorize, &request).await?;
         let is_allowed = reply.decision() == Decision::Allow;
-        self.attempt_id = (is_allowed && self.is_durable).then_some(reply.attempt_id);
+        self.attempt_id =
+            (is_allowed && self.is_durable && self.is_completed).then_some(reply.attempt_id);
         Ok(is_allowed)
     }
 

@@ -4,6 +4,7 @@ use std::{collections::BTreeMap, fmt::Write, path::PathBuf, time::Duration};
 
 use crate::{
     Result,
+    distance::DELAY,
     load::STEADY_RATE,
     rows::{Detail, Row, Sample},
 };
@@ -126,6 +127,12 @@ impl Results {
         let steady_p99 = self.ratio(Changes, Opa, |sample| {
             Some(micros(sample.detail.as_ref()?.steady.as_ref()?.p99))
         });
+        // A tool call that changes state takes two requests.
+        let whole_calls = rate(Sqlite, Opa).map(|requests| requests / 2.0);
+        let far_calls =
+            self.rate(FarPostgres).map(|requests| requests / 2.0 * (2 * DELAY).as_secs_f64());
+        let steady = self.details(Sqlite).filter_map(|detail| detail.steady.as_ref());
+        let tail = median(steady.map(|round| round.p99.div_duration_f64(round.p50)));
         let load =
             median(self.load_times.iter().map(|times| times.huge.div_duration_f64(times.large)));
         let peak = [Changes, All].into_iter().filter_map(|row| self.peak(row)).reduce(f64::max);
@@ -137,13 +144,16 @@ impl Results {
             ("Their p99 at the steady rate, to OPA's", steady_p99, None),
             ("Every call logged, to OPA", rate(All, Opa), AtLeast(3.5)),
             ("Every call logged, to Cerbos", rate(All, Cerbos), None),
-            ("Every call logged, to tonic with no work", rate(All, Ceiling), None),
+            ("Every call logged, to tonic with no work", rate(All, Ceiling), AtLeast(0.5)),
             (
                 "A new token each call, to OPA with no token cache",
                 rate(NewTokens, OpaUncached),
                 AtLeast(2.5),
             ),
-            ("Durable on SQLite, to OPA", rate(Sqlite, Opa), AtLeast(1.0)),
+            ("Whole durable calls on SQLite, to OPA", whole_calls, AtLeast(1.5)),
+            ("Their `Authorize` alone, to OPA", rate(AuthorizeAlone, Opa), AtLeast(3.0)),
+            ("Their p99 at the steady rate, to their p50", tail, AtMost(3.0)),
+            ("One user's whole calls for each round trip to PostgreSQL", far_calls, AtLeast(2.0)),
             ("Durable on PostgreSQL, to `pgbench -N`", rate(Postgres, Pgbench), AtLeast(0.5)),
             ("A full ledger, to an empty one", rate(FullSqlite, Sqlite), AtLeast(0.75)),
             ("3 tools, to 200", rate(Small, Changes), AtMost(1.15)),

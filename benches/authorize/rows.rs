@@ -8,6 +8,7 @@ use crate::{
     Options, Result,
     ceiling::Ceiling,
     cerbos::Cerbos,
+    distance::far_from,
     job::{Callers, Job},
     load::{self, Round, STEADY_RATE, Server},
     opa::Opa,
@@ -40,8 +41,10 @@ pub enum Row {
     NewTokens,
     OpaUncached,
     Sqlite,
+    AuthorizeAlone,
     FullSqlite,
     Postgres,
+    FarPostgres,
     Pgbench,
     Path,
     PathRule,
@@ -78,8 +81,10 @@ impl Row {
             Self::NewTokens => "perpro, a new token each call",
             Self::OpaUncached => "OPA, no token cache",
             Self::Sqlite => "perpro, durable, SQLite",
+            Self::AuthorizeAlone => "perpro, durable, Authorize alone",
             Self::FullSqlite => "perpro, durable, full SQLite",
             Self::Postgres => "perpro, durable, PostgreSQL",
+            Self::FarPostgres => "perpro, one user, far PostgreSQL",
             Self::Pgbench => "pgbench -N",
             Self::Path => "a path, with no rule",
             Self::PathRule => "a path rule",
@@ -130,7 +135,7 @@ pub struct Sample {
 /// The latencies, CPU time and memory of a round. `pgbench` has none.
 pub struct Detail {
     pub saturated: Round,
-    /// `None` for calls with many paths, which take too long for the steady rate.
+    /// `None` for a job that cannot keep the steady rate.
     pub steady: Option<Round>,
     pub peak_mebibytes: f64,
 }
@@ -175,6 +180,7 @@ impl Runner {
                 Self::NewTokens(server.into(), callers.into())
             }
             Row::Sqlite => empty(Job::DURABLE),
+            Row::AuthorizeAlone => empty(Job { is_completed: false, ..Job::DURABLE }),
             Row::FullSqlite => Self::perpro(template, Job::DURABLE, &[]).await?,
             Row::Postgres | Row::PostgresUserHistory | Row::PostgresSharedHistory => {
                 let Some(url) = &options.postgres else { return Ok(None) };
@@ -184,6 +190,11 @@ impl Runner {
                     _ => Job::DURABLE,
                 };
                 Self::perpro(template, job, &[("PERPRO_LEDGER", url)]).await?
+            }
+            Row::FarPostgres => {
+                let Some(url) = &options.postgres else { return Ok(None) };
+                let job = Job { users: 1, ..Job::DURABLE };
+                Self::perpro(template, job, &[("PERPRO_LEDGER", &far_from(url)?)]).await?
             }
             Row::Pgbench => {
                 let Some(url) = &options.postgres else { return Ok(None) };
@@ -280,8 +291,11 @@ async fn measure(
     prepare(TOKENS_A_SECOND * seconds).await?;
     let saturated = load::saturate(server, callers, length).await?;
     prepare(STEADY_RATE as usize * seconds).await?;
-    let steady = match callers.job.paths {
-        0 | 1 => Some(load::at_steady_rate(server, callers, length / 2).await?),
+    // Many paths take too long for that rate, and one user may not reach it.
+    let steady = match callers.job {
+        Job { paths: 0 | 1, users: 2.., .. } => {
+            Some(load::at_steady_rate(server, callers, length / 2).await?)
+        }
         _ => None,
     };
     let peak_mebibytes = server.process().peak_mebibytes()?;
