@@ -10,7 +10,7 @@ use crate::{
         one_time::SpentCode,
         spending::{Charge, Charges, Usage},
     },
-    testing::{Engine, ManualClock, empty_postgres, on_each_engine},
+    testing::{Engine, ManualClock, empty_postgres, on_each_engine, on_postgres},
 };
 
 on_each_engine!(
@@ -25,12 +25,15 @@ on_each_engine!(
 const METER: &str = "shared";
 
 async fn open(engine: Engine) -> (Ledger, tempfile::TempDir) {
+    match engine {
+        Engine::Sqlite => open_at("sqlite:perpro.db").await,
+        Engine::Postgres => open_at(&empty_postgres().await).await,
+    }
+}
+
+async fn open_at(setting: &str) -> (Ledger, tempfile::TempDir) {
     let dir = tempfile::TempDir::new().unwrap();
-    let setting = match engine {
-        Engine::Sqlite => "sqlite:perpro.db".to_owned(),
-        Engine::Postgres => empty_postgres().await,
-    };
-    let location = Location::parse(&setting, dir.path(), &|_| None).unwrap();
+    let location = Location::parse(setting, dir.path(), &|_| None).unwrap();
     let clock = Arc::new(ManualClock::default());
     let timeout = std::time::Duration::from_secs(60);
     let settings = Settings { connections: 8, timeout, max_entry_bytes: 16 << 10 };
@@ -219,4 +222,37 @@ async fn an_update_that_finds_another_state_commits_nothing(engine: Engine) {
     changes.push(Change::DeleteRecord { key, from_attempt: "absent".into() });
     assert!(matches!(ledger.run(changes).await, Err(Error::Conflict { .. })));
     assert_eq!(total(&ledger).await, "0");
+}
+
+/// A rule of alice's that changes nothing.
+struct ReadMeter(&'static str);
+
+impl Rule for ReadMeter {
+    type Reply = ();
+
+    fn locks(&self) -> Vec<Lock> {
+        vec![Lock::User(Owner::Id("alice".into()))]
+    }
+
+    fn reads(&self) -> Vec<Read> {
+        vec![Read::Meters(vec![self.0.into()])]
+    }
+
+    fn decide(self, _rows: Rows, _now: Time, _changes: &mut Vec<Change>) {}
+}
+
+#[tokio::test]
+#[ignore = "needs a PostgreSQL server in PERPRO_TEST_POSTGRES"]
+async fn in_a_group_a_damaged_meter_fails_only_the_rules_that_read_it() {
+    let url = empty_postgres().await;
+    let (ledger, _dir) = open_at(&url).await;
+    on_postgres(&url, "INSERT INTO perpro_meters VALUES ('damaged', 0, 'no JSON')").await;
+
+    let meters = ["whole", "damaged"].repeat(10);
+    let calls = meters.iter().map(|meter| ledger.run(ReadMeter(meter)));
+    let replies = futures_util::future::join_all(calls).await;
+
+    for pair in replies.chunks(2) {
+        assert!(matches!(pair, [Ok(()), Err(Error::MalformedRow(_))]), "{pair:?}");
+    }
 }

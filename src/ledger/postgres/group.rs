@@ -3,6 +3,8 @@
 //! The result is that of running them one after the other. The rows of all are loaded together,
 //! each is decided on what the earlier ones changed, and all are committed together.
 
+use std::time::{Duration, Instant};
+
 use futures_util::{FutureExt, future::join_all};
 
 use super::{
@@ -24,8 +26,10 @@ use crate::{
     rules::{Change, Read, Rows},
 };
 
-/// Replies are held until their commit, so a group ends early once it has loaded this much.
-const LOADED_BYTES_PER_COMMIT: usize = 2 << 20;
+/// A group shares one timeout, and holds its replies until its commit. So it ends early once it
+/// has loaded and stored this much long text, or its jobs' further reads have taken this long.
+const BYTES_PER_COMMIT: usize = 2 << 20;
+const DECIDING_TIME: Duration = Duration::from_millis(50);
 
 /// What became of a job in a group.
 pub enum Fate {
@@ -33,7 +37,7 @@ pub enum Fate {
     Decided(Result<()>),
     /// It has not run, since an earlier job changed what it loaded, or the group is full.
     Outdated,
-    /// It has not run, and needs locks that the group does not hold.
+    /// It has not run. It needs locks that the group does not hold, or a row is damaged.
     Alone,
 }
 
@@ -54,7 +58,16 @@ struct Progress {
     unwritten: Unwritten,
     /// Those that have not been sent yet.
     writes: Writes,
-    loaded_bytes: usize,
+    bytes: usize,
+    /// Since the first job began to be decided.
+    started: Option<Instant>,
+}
+
+impl Progress {
+    fn is_full(&self) -> bool {
+        self.bytes >= BYTES_PER_COMMIT
+            || self.started.is_some_and(|it| it.elapsed() > DECIDING_TIME)
+    }
 }
 
 impl Group<'_> {
@@ -71,14 +84,21 @@ impl Group<'_> {
         let own = join_all(reads.iter().map(|reads| self.load(own_reads(reads), now.clone())));
         let (now, shared, own) = tokio::join!(biased; now, shared, own);
         let now = now?;
+        // One at a time, only the jobs that read the damaged row fail.
+        if let Err(Error::MalformedRow(_)) = shared {
+            self.db.batch_execute("ROLLBACK").await?;
+            fates.resize_with(jobs.len(), || Fate::Alone);
+            return Ok(());
+        }
         unwritten.found(shared?);
-        // A query that fails ends the whole transaction. A damaged row fails only its own job.
+        // A query that fails ends the whole transaction, but a damaged row only its own job.
         let mut errors = own.iter().filter_map(|rows| rows.as_ref().err());
         if let Some(error) = errors.find(|error| !matches!(error, Error::MalformedRow(_))) {
             return Err(error.clone());
         }
 
-        let mut progress = Progress { now, unwritten, writes: Writes::default(), loaded_bytes: 0 };
+        let mut progress =
+            Progress { now, unwritten, writes: Writes::default(), bytes: 0, started: None };
         for ((job, reads), rows) in jobs.iter_mut().zip(reads).zip(own) {
             fates.push(match rows {
                 Ok(rows) => self.decide(*job, &reads, rows, &mut progress).await?,
@@ -99,10 +119,10 @@ impl Group<'_> {
         mut rows: Rows,
         progress: &mut Progress,
     ) -> Result<Fate> {
-        let is_full = progress.loaded_bytes >= LOADED_BYTES_PER_COMMIT;
-        if is_full || reads.iter().any(|read| progress.unwritten.outdates(read, &rows)) {
+        if progress.is_full() || reads.iter().any(|read| progress.unwritten.outdates(read, &rows)) {
             return Ok(Fate::Outdated);
         }
+        progress.started.get_or_insert_with(Instant::now);
         progress.unwritten.fill(reads, &mut rows);
         if has_locked_wrong_user(&job.locks(), Some(self.user), &rows)
             || !job.further_locks(&rows).is_empty()
@@ -115,13 +135,14 @@ impl Group<'_> {
             Err(error) => return Ok(Fate::Decided(Err(error))),
         };
         self.load_further(&further, &mut rows, progress).await?;
-        progress.loaded_bytes += rows.long_text_bytes();
+        progress.bytes += rows.long_text_bytes();
 
         let changes = match job.decide(rows, now) {
             Ok(changes) => changes,
             Err(error) => return Ok(Fate::Decided(Err(error))),
         };
         (self.observer)(&changes);
+        progress.bytes += changes.iter().map(result_bytes).sum::<usize>();
         let changes = changes.into_iter().filter_map(|it| progress.unwritten.note(it, now));
         progress.writes.append(self.writes(changes.collect())?);
         Ok(Fate::Decided(Ok(())))
@@ -170,4 +191,9 @@ impl Group<'_> {
 
 fn own_reads(reads: &[Read]) -> Vec<Read> {
     reads.iter().filter(|read| !Unwritten::keeps(read)).cloned().collect()
+}
+
+fn result_bytes(change: &Change) -> usize {
+    let Change::UpdateRecord { record, .. } = change else { return 0 };
+    record.settlement.as_ref().and_then(|it| it.result.as_ref()).map_or(0, String::len)
 }

@@ -165,6 +165,7 @@ impl Transactions {
             let mut fates = Vec::new();
             let committed = self.run_group(&mut waiting, &borrowed, user, &mut fates).await;
             if committed.is_err() {
+                queue.note_group(0);
                 let all = waiting.into_iter().chain(later);
                 return all.for_each(|it| it.job.finish(committed.clone()));
             }
