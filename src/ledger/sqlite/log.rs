@@ -45,8 +45,8 @@ pub fn search(db: &Connection, filter: &LogFilter, page: Page) -> Result<LogPage
     ))?;
     let found = statement.query_and_then(params_from_iter(values), |row| {
         let body = row.get_ref(1)?.as_bytes().map_err(rusqlite::Error::from)?;
-        // An entry that was tampered with must still reach a verifier. Replacing is the slow way.
-        let text = str::from_utf8(body).map_or_else(|_| String::from_utf8_lossy(body), Into::into);
+        // An entry that was tampered with must still reach a verifier.
+        let (text, _) = encoding_rs::UTF_8.decode_without_bom_handling(body);
         Ok((row.get(0)?, text.into_owned()))
     })?;
     LogPage::gather(found, page.size, end, last)

@@ -51,12 +51,13 @@ pub fn for_writing(path: &Path) -> Result<(Connection, File)> {
     }
 
     let mut db = connect(&path, OpenFlags::SQLITE_OPEN_READ_WRITE)?;
+    // A larger cache is slower, since SQLite looks through all of it after most commits.
     db.execute_batch(
         "PRAGMA journal_mode = WAL;
          PRAGMA synchronous = FULL;
          PRAGMA fullfsync = ON;
          PRAGMA secure_delete = ON;
-         PRAGMA cache_size = -16000;
+         PRAGMA cache_size = -4000;
          PRAGMA temp_store = MEMORY;
          PRAGMA wal_autocheckpoint = 4000;
          PRAGMA journal_size_limit = 67108864;",
