@@ -139,11 +139,12 @@ impl Output {
 
     /// Prints the members of an object that have a value, one on each line.
     pub fn fields<'a>(&self, fields: impl IntoIterator<Item = (&'a str, String)>) {
-        for (name, value) in fields {
-            if value != NOTHING {
-                let label = self.paint(Tone::Faint, &format!("{:15} ", name.replace('_', " ")));
-                self.line(format!("{label}{value}"));
-            }
+        const USUAL_WIDTH: usize = 15;
+        let shown: Vec<_> = fields.into_iter().filter(|(_, value)| value != NOTHING).collect();
+        let width = shown.iter().map(|(name, _)| name.len()).fold(USUAL_WIDTH, usize::max);
+        for (name, value) in shown {
+            let label = self.paint(Tone::Faint, &format!("{:width$} ", name.replace('_', " ")));
+            self.line(format!("{label}{value}"));
         }
     }
 }
