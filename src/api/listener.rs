@@ -59,7 +59,8 @@ impl Listener {
                 frame.metrics.turned_away("too-many-connections");
                 continue;
             };
-            let serving = handshake(stream, self.tls.clone(), Arc::clone(&frame));
+            // Boxed, or else each poll of the task would make room on the stack for copies of it.
+            let serving = Box::pin(handshake(stream, self.tls.clone(), Arc::clone(&frame)));
             tokio::spawn(async move {
                 serving.await;
                 drop(permit);

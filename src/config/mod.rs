@@ -380,6 +380,12 @@ impl Config {
         self.link(&backend.map_or_else(|| "/mcp".to_owned(), |name| format!("/mcp/{name}")))
     }
 
+    /// Whether `address` is the [`Self::gateway_url`] for `backend`, or that for all.
+    pub fn is_gateway_url(&self, address: &str, backend: &str) -> bool {
+        let path = address.strip_prefix(self.url.trim_end_matches('/'));
+        path.is_some_and(|path| path == "/mcp" || path.strip_prefix("/mcp/") == Some(backend))
+    }
+
     /// The backends that are served at the gateway's address for `backend`, or for all.
     pub fn served_at<'a>(&'a self, backend: Option<&'a str>) -> impl Iterator<Item = &'a String> {
         self.upstreams.keys().filter(move |name| backend.is_none_or(|it| it == *name))

@@ -220,12 +220,13 @@ pub fn fingerprint(tool: &str, arguments: &Json) -> String {
 
 /// The hash of several texts, each behind its length so that no two lists share an input.
 pub fn sha256_of(parts: &[&str]) -> String {
-    let mut hash = digest::Context::new(&digest::SHA256);
+    // In one piece, since a `digest::Context` costs more than hashing a usual call does.
+    let mut input = Vec::with_capacity(parts.iter().map(|it| size_of::<u64>() + it.len()).sum());
     for part in parts {
-        hash.update(&(part.len() as u64).to_be_bytes());
-        hash.update(part.as_bytes());
+        input.extend((part.len() as u64).to_be_bytes());
+        input.extend(part.as_bytes());
     }
-    hex::encode(hash.finish())
+    hex::encode(digest::digest(&digest::SHA256, &input))
 }
 
 /// An RFC 6901 pointer one step below `parent`.

@@ -41,7 +41,7 @@ fn merged(
                 is_changed |= new.is_some();
                 members.extend(new.or(given.map(str::to_owned)).map(|text| (name, text)));
             }
-            object(members)
+            object(&members)
         }
         Json::Array(all) => {
             let given: Vec<&RawValue> = serde_json::from_str(written).ok()?;

@@ -34,23 +34,32 @@ pub fn implementation() -> Value {
 }
 
 /// JSON text in one line. A line end can only be white space in it.
-pub fn one_line(json: &str) -> String {
+pub fn one_line(json: String) -> String {
     let has_line_ends = json.contains('\n') || json.contains('\r');
-    if has_line_ends { json.replace(['\n', '\r'], " ") } else { json.to_owned() }
+    if has_line_ends { json.replace(['\n', '\r'], " ") } else { json }
 }
 
 /// An object from the JSON texts of its members.
-pub fn object<N: AsRef<str>, V: AsRef<str>>(members: impl IntoIterator<Item = (N, V)>) -> String {
-    let mut text = String::from("{");
+pub fn object<N: AsRef<str>, V: AsRef<str>>(members: &[(N, V)]) -> String {
+    // With two quotes, a colon and a comma.
+    let lengths =
+        members.iter().map(|(name, value)| name.as_ref().len() + value.as_ref().len() + 4);
+    let mut text = String::with_capacity(lengths.sum::<usize>() + 1);
+    text.push('{');
     for (name, value) in members {
         if text.len() > 1 {
             text.push(',');
         }
-        text.push_str(&json!(name.as_ref()).to_string());
+        text.push_str(&quoted(name.as_ref()));
         text.push(':');
         text.push_str(value.as_ref());
     }
     text + "}"
+}
+
+/// A text as a JSON string.
+pub fn quoted(text: &str) -> String {
+    serde_json::to_string(text).unwrap_or_default()
 }
 
 /// A JSON-RPC error, with the HTTP status that it is sent with.

@@ -40,7 +40,8 @@ impl ToolResult {
             _ => return Err("its result has no content"),
         };
         let members = members.iter().map(|(name, value)| (name.as_str(), value.get()));
-        Ok(Self { json: one_line(&object(members.chain(content))), is_error })
+        let members: Vec<_> = members.chain(content).collect();
+        Ok(Self { json: one_line(object(&members)), is_error })
     }
 
     /// One text block. It has no `structuredContent`, which clients would show in its place.
@@ -68,7 +69,7 @@ pub fn response(era: Era, id: &str, result: &str) -> String {
         (Era::Modern, "}") => r#""resultType":"complete""#,
         (Era::Modern, _) => r#""resultType":"complete","#,
     };
-    format!(r#"{{"jsonrpc":"2.0","id":{id},"result":{{{kind}{members}}}"#)
+    [r#"{"jsonrpc":"2.0","id":"#, id, r#","result":{"#, kind, members, "}"].concat()
 }
 
 /// Lifecycle, Version Negotiation: the client's version if it is supported, or else the newest.

@@ -372,9 +372,8 @@ impl Authenticator {
         let claims =
             self.verifier.active_claims(&bundle, token, self.clock.now()).await.map_err(refuse)?;
         let is_for = |name: &&String| {
-            let own_urls = [None, Some(name.as_str())].map(|it| self.config.gateway_url(it));
             claims.audience.iter().any(|audience| match claims.is_login() {
-                true => own_urls.contains(audience),
+                true => self.config.is_gateway_url(audience, name),
                 false => bundle.audience(audience).is_some_and(|it| it.name == **name),
             })
         };

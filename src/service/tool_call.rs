@@ -1,7 +1,7 @@
 //! One tool call: parsing it, judging it by the bundle, and describing it for the log. Nothing here
 //! waits or stores.
 
-use std::sync::{Arc, OnceLock};
+use std::{cell::OnceCell, sync::Arc};
 
 use super::callers::Caller;
 use crate::{
@@ -132,7 +132,7 @@ pub struct CallAuthorization<'a> {
     tool: Option<&'a Arc<Tool>>,
     facts: Result<Facts, String>,
     /// Made at first use, since a read that is not logged needs none.
-    fingerprint: OnceLock<String>,
+    fingerprint: OnceCell<String>,
 }
 
 impl<'a> CallAuthorization<'a> {
@@ -150,7 +150,7 @@ impl<'a> CallAuthorization<'a> {
             settings,
             tool: received.tool,
             facts: backend.bundle().policies.facts(backend, &call.entities_json, limits.json_depth),
-            fingerprint: OnceLock::new(),
+            fingerprint: OnceCell::new(),
         }
     }
 

@@ -82,7 +82,8 @@ pub struct Call<'a> {
     pub arguments_json: &'a str,
     pub progress: Option<mpsc::Sender<Progress>>,
     pub is_cancellable: bool,
-    pub send_by: Instant,
+    /// For a call that is still waited for after its time.
+    pub send_by: Option<Instant>,
 }
 
 impl Session {
@@ -175,8 +176,8 @@ impl Session {
             meta["progressToken"] = id.into();
         }
         let mut params = vec![
-            ("name", json!(tool.name).to_string()),
-            ("arguments", mcp::one_line(arguments_json)),
+            ("name", mcp::quoted(&tool.name)),
+            ("arguments", mcp::one_line(arguments_json.to_owned())),
         ];
         params.extend((!meta.is_null()).then(|| ("_meta", meta.to_string())));
         let mut headers = Vec::new();
@@ -184,9 +185,8 @@ impl Session {
             headers = mirrored(tool.input.source(), arguments_json);
             headers.push(Mirrored { name: "Mcp-Name".into(), value: Some(tool.name.clone()) });
         }
-        let request = outgoing(id, "tools/call", &mcp::object(params));
-        self.send(Outgoing { headers, progress, is_cancellable, send_by: Some(send_by), ..request })
-            .await
+        let request = outgoing(id, "tools/call", &mcp::object(&params));
+        self.send(Outgoing { headers, progress, is_cancellable, send_by, ..request }).await
     }
 
     /// Every tool's definition, as JSON text.

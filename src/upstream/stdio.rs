@@ -14,7 +14,7 @@ use tokio::{
     io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader},
     process::{ChildStderr, ChildStdin, ChildStdout},
     sync::{Notify, mpsc, oneshot},
-    task::JoinHandle,
+    task::{JoinHandle, JoinSet},
     time::timeout_at,
 };
 
@@ -181,26 +181,21 @@ async fn serve(mut process: Process, pipes: Pipes, state: Arc<State>) {
         tokio::time::sleep(LAST_WORDS_TIME).await;
         status.map_or_else(|error| error.to_string(), |status| format!("it ended with {status}"))
     };
-    let read = async {
-        let end = state.read(output, responses).await;
-        // Its exit status says more, if one follows.
-        state.requests().end = Some(end.to_owned());
-        tokio::time::sleep(2 * LAST_WORDS_TIME).await;
-        end.to_owned()
-    };
-    let write = async {
-        state.write(input, queue).await;
-        state.requests().end = Some("it closed its input".into());
-        tokio::time::sleep(2 * LAST_WORDS_TIME).await;
-        "it closed its input".to_owned()
-    };
+    // In a task each, so that a line in one pipe does not poll the others.
+    let mut pipes = JoinSet::new();
+    let [reader, writer, drainer] = [(); 3].map(|()| Arc::clone(&state));
+    pipes.spawn(async move { reader.closed(reader.read(output, responses).await).await });
+    pipes.spawn(async move {
+        writer.write(input, queue).await;
+        writer.closed("it closed its input").await
+    });
+    pipes.spawn(async move { drainer.drain(errors).await });
     let end = tokio::select! {
         end = exited => end,
-        end = read => end,
-        end = write => end,
-        end = state.drain(errors) => end,
+        Some(end) = pipes.join_next() => end.unwrap_or_else(|error| error.to_string()),
         () = state.stop.notified() => "it was stopped".to_owned(),
     };
+    pipes.shutdown().await;
     let waiting = {
         let mut requests = state.requests();
         requests.end = Some(end.clone());
@@ -216,6 +211,13 @@ async fn serve(mut process: Process, pipes: Pipes, state: Arc<State>) {
 impl State {
     fn requests(&self) -> MutexGuard<'_, Requests> {
         lock(&self.requests)
+    }
+
+    /// Refuses further requests, and gives `end` back later, since an exit status would say more.
+    async fn closed(&self, end: &str) -> String {
+        self.requests().end = Some(end.to_owned());
+        tokio::time::sleep(2 * LAST_WORDS_TIME).await;
+        end.to_owned()
     }
 
     /// Returns once the program takes no more.

@@ -49,6 +49,8 @@ const SPARE_REPLY_BYTES: usize = 256 << 20;
 /// A `tools/call`, as a client sends it.
 pub struct GatewayCall {
     pub name: String,
+    /// As [`Gateway::find`] gives it for the name.
+    pub tool: Option<Arc<Tool>>,
     pub arguments_json: String,
     /// Empty if there is none.
     pub idempotency_key: String,
@@ -131,7 +133,7 @@ impl Gateway {
 
     /// Begins the call. One that changes state runs to its end, whatever its client does.
     pub fn call(self: &Arc<Self>, client: Caller<McpClient>, call: GatewayCall) -> PendingAnswer {
-        let is_read = self.find(&client, &call.name).is_some_and(|tool| tool.risk == Risk::Read);
+        let is_read = call.tool.as_ref().is_some_and(|tool| tool.risk == Risk::Read);
         let (mut sender, receiver) = oneshot::channel();
         let gateway = Arc::clone(self);
         let work = Box::pin(async move {
@@ -174,7 +176,8 @@ impl Gateway {
         late: &mut Option<relay::Aftermath>,
     ) -> Result<Answer, Problem> {
         let progress = call.progress.clone();
-        let mut routed = self.route(client, call)?;
+        let tool = call.tool.clone();
+        let mut routed = self.route(client, tool.as_ref(), call)?;
         let _portions = self.admit(&routed)?;
         let user = &client.claims.user.id;
         let is_keyless = routed.call.idempotency_key.is_empty()
@@ -241,6 +244,7 @@ impl Gateway {
     fn route<'a>(
         &'a self,
         client: &'a Caller<McpClient>,
+        tool: Option<&'a Arc<Tool>>,
         call: GatewayCall,
     ) -> Result<Routed<'a>, Problem> {
         let unknown = || {
@@ -250,7 +254,6 @@ impl Gateway {
             );
             ProblemType::UnknownTool.because(detail)
         };
-        let tool = self.find(client, &call.name);
         let id = tool
             .map(|tool| ToolId::parse(&tool.id))
             .or_else(|| readings(client, &call.name).next());
@@ -273,8 +276,7 @@ impl Gateway {
 
     fn admit(&self, routed: &Routed<'_>) -> Result<[Portion; 2], Problem> {
         let upstream = &routed.upstream.name;
-        let own =
-            self.calls_of_users.take(&format!("{upstream}/{}", routed.client.claims.user.id), 1)?;
+        let own = self.calls_of_users.take((upstream, &routed.client.claims.user.id), 1)?;
         Ok([own, self.calls.take(upstream, 1)?])
     }
 

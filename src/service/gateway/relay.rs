@@ -157,7 +157,7 @@ impl Relays {
                     arguments_json: &relay.arguments_json,
                     progress: relay.progress.take(),
                     is_cancellable: true,
-                    send_by: deadline,
+                    send_by: None,
                 };
                 let reply = timeout_at(deadline, session.call(call)).await;
                 reply.map_or_else(|_| timed_out(&relay), Ending::of)
@@ -202,7 +202,7 @@ impl Relays {
                     arguments_json: &arguments_json,
                     progress,
                     is_cancellable: false,
-                    send_by: deadline,
+                    send_by: Some(deadline),
                 };
                 Ending::of(session.call(call).await)
             }

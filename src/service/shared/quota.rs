@@ -2,7 +2,7 @@
 
 use std::{
     collections::hash_map::Entry,
-    hash::BuildHasher,
+    hash::{BuildHasher, Hash},
     sync::{Arc, Mutex, MutexGuard, PoisonError},
 };
 
@@ -33,7 +33,7 @@ impl Quota {
     }
 
     /// Someone who holds nothing can take any amount, so that no request is refused for ever.
-    pub fn take(self: &Arc<Self>, holder: &str, amount: usize) -> Result<Portion, Problem> {
+    pub fn take(self: &Arc<Self>, holder: impl Hash, amount: usize) -> Result<Portion, Problem> {
         let holder = self.hasher.hash_one(holder);
         let mut all = self.lock();
         let held = all.entry(holder).or_default();

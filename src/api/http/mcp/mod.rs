@@ -168,7 +168,10 @@ fn start_call(
             )?
         }
     };
-    if let Some(tool) = gateway.find(&client, &name) {
+    let tool = gateway.find(&client, &name).cloned();
+    // Earlier revisions need not mirror any argument, but what they do send must agree.
+    let has_parameters = || headers.keys().any(|it| it.as_str().starts_with("mcp-param-"));
+    if let Some(tool) = tool.as_ref().filter(|_| era == Era::Modern || has_parameters()) {
         for it in headers::mirrored(tool.input.source(), arguments) {
             headers::check(
                 &|name| header_text(headers, name),
@@ -186,6 +189,7 @@ fn start_call(
     let id = request.id.unwrap_or_default().to_owned();
     let call = GatewayCall {
         name,
+        tool,
         arguments_json: arguments.to_owned(),
         idempotency_key,
         request_id: id.clone(),
@@ -202,8 +206,8 @@ fn start_call(
 }
 
 fn header_text(headers: &HeaderMap, name: &str) -> Result<Option<String>, RpcError> {
-    let mut values = headers.get_all(name).into_iter();
-    match (values.next().map(HeaderValue::to_str), values.next()) {
+    let mut named = headers.iter().filter(|(own, _)| own.as_str().eq_ignore_ascii_case(name));
+    match (named.next().map(|(_, value)| value.to_str()), named.next()) {
         (None, _) => Ok(None),
         (Some(Ok(text)), None) => Ok(Some(text.trim().to_owned())),
         _ => Err(headers::mismatch(name)),

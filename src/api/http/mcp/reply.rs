@@ -158,7 +158,7 @@ fn notification(token: &str, mut progress: Progress) -> String {
     progress.push(("progressToken", token.to_owned()));
     format!(
         r#"{{"jsonrpc":"2.0","method":"notifications/progress","params":{}}}"#,
-        mcp::object(progress)
+        mcp::object(&progress)
     )
 }
 
