@@ -8,6 +8,7 @@ import sys
 from pathlib import Path
 
 import pytest
+
 from support.manual import shell_blocks
 from support.system import PATIENCE, environment, require
 
@@ -82,14 +83,16 @@ def test_a_wrong_claim_stops_check_test_and_prove_at_its_line(perpro, edit):
     edit(CLAIMS, "input.amount", "input.amout")
     for command in ["check", "test", "prove"]:
         printed = perpro.refusal(command)
-        assert "claims.toml:6:" in printed and "amout" in printed
+        assert "claims.toml:6:" in printed
+        assert "amout" in printed
 
 
 def test_a_claim_that_no_call_could_meet_is_a_warning(perpro, edit):
     edit(CLAIMS, "amount > 5000", "amount < 0")
     done = perpro.attempt("prove")
     assert done.returncode == 0
-    assert "warning" in done.stderr and "no call could meet" in done.stderr
+    assert "warning" in done.stderr
+    assert "no call could meet" in done.stderr
     assert "claims.toml:6:" in done.stderr
 
 
@@ -106,7 +109,8 @@ def test_a_missing_solver_says_how_to_install_one(perpro):
 @pytest.mark.parametrize("script", ["echo unsat", "echo '(error \"no\")'; echo unsat", "exit 3"])
 def test_a_program_that_is_no_solver_proves_nothing(perpro, script):
     printed = perpro.refusal("prove", PERPRO_CVC5=program(perpro.folder, script))
-    assert "cannot use the solver" in printed and "proved" not in printed
+    assert "cannot use the solver" in printed
+    assert "proved" not in printed
 
 
 def test_a_question_that_is_too_hard_times_out(perpro):
@@ -122,7 +126,8 @@ def test_a_question_that_is_too_hard_times_out(perpro):
         f'never = "context.input.a * context.input.b == {1_743_201_953 * 2_147_483_647}"'
     )
     [claim] = results(perpro, "--timeout", "1s")["claims"]
-    assert claim["result"] == "timed-out" and "--timeout" in claim["reason"]
+    assert claim["result"] == "timed-out"
+    assert "--timeout" in claim["reason"]
 
 
 def test_the_gate_in_the_docs_passes_a_narrower_edit_and_stops_a_wider_one(perpro, edit):
@@ -142,7 +147,9 @@ def test_the_gate_in_the_docs_passes_a_narrower_edit_and_stops_a_wider_one(perpr
 
     edit("policies/agents.toml", "max_calls = 500", "max_calls = 400")
     passed = shell(gate)
-    assert passed.returncode == 0 and "grants nothing new" in passed.stdout, passed.stderr
+    assert passed.returncode == 0, passed.stderr
+    assert "grants nothing new" in passed.stdout
     edit("policies/agents.toml", "max_calls = 400", "max_calls = 600")
     stopped = shell(gate)
-    assert stopped.returncode == 1 and "WIDER       agent support-bot" in stopped.stdout
+    assert stopped.returncode == 1
+    assert "WIDER       agent support-bot" in stopped.stdout
