@@ -2,6 +2,7 @@
 //!
 //! `tables` has the SQL for each kind of state, and an engine runs it. Neither holds a rule.
 
+mod company;
 mod copy;
 mod engine;
 mod error;

@@ -225,7 +225,10 @@ async fn an_update_that_finds_another_state_commits_nothing(engine: Engine) {
 }
 
 /// A rule of alice's that changes nothing.
-struct ReadMeter(&'static str);
+struct ReadMeter {
+    key: &'static str,
+    is_read_first: bool,
+}
 
 impl Rule for ReadMeter {
     type Reply = ();
@@ -235,7 +238,11 @@ impl Rule for ReadMeter {
     }
 
     fn reads(&self) -> Vec<Read> {
-        vec![Read::Meters(vec![self.0.into()])]
+        self.is_read_first.then(|| Read::Meters(vec![self.key.into()])).into_iter().collect()
+    }
+
+    fn further_reads(&mut self, _rows: &Rows, _now: Time) -> Vec<Read> {
+        vec![Read::Meters(vec![self.key.into()])]
     }
 
     fn decide(self, _rows: Rows, _now: Time, _changes: &mut Vec<Change>) {}
@@ -248,11 +255,24 @@ async fn in_a_group_a_damaged_meter_fails_only_the_rules_that_read_it() {
     let (ledger, _dir) = open_at(&url).await;
     on_postgres(&url, "INSERT INTO perpro_meters VALUES ('damaged', 0, 'no JSON')").await;
 
-    let meters = ["whole", "damaged"].repeat(10);
-    let calls = meters.iter().map(|meter| ledger.run(ReadMeter(meter)));
-    let replies = futures_util::future::join_all(calls).await;
+    for is_read_first in [true, false] {
+        let meters = ["whole", "damaged"].repeat(10);
+        let calls = meters.iter().map(|key| ledger.run(ReadMeter { key, is_read_first }));
+        let replies = futures_util::future::join_all(calls).await;
 
-    for pair in replies.chunks(2) {
-        assert!(matches!(pair, [Ok(()), Err(Error::MalformedRow(_))]), "{pair:?}");
+        for pair in replies.chunks(2) {
+            assert!(matches!(pair, [Ok(()), Err(Error::MalformedRow(_))]), "{pair:?}");
+        }
     }
+}
+
+#[tokio::test]
+async fn calls_that_come_one_at_a_time_keep_the_write_ahead_log_short() {
+    let (ledger, dir) = open(Engine::Sqlite).await;
+    for _ in 0..1000 {
+        ledger.run(CountCall { user: "alice".into() }).await.unwrap();
+    }
+    let pages = dir.path().join("perpro.db-wal").metadata().unwrap().len() / 4096;
+    assert!(pages < 700, "{pages} pages");
+    assert_eq!(total(&ledger).await, "1000");
 }

@@ -174,6 +174,11 @@ impl IdempotencyRecord {
         }
     }
 
+    /// The size of the result that it keeps.
+    pub fn result_bytes(&self) -> usize {
+        self.settlement.as_ref().and_then(|it| it.result.as_ref()).map_or(0, String::len)
+    }
+
     pub fn mark_unknown(&mut self) {
         self.lease_end = Time(0);
     }

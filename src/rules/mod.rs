@@ -202,10 +202,9 @@ impl Rows {
     /// The size of the two things in them that can be large.
     pub fn long_text_bytes(&self) -> usize {
         let record = self.awaited_record.as_deref().or(self.record.as_ref());
-        let settlement = record.and_then(|record| record.settlement.as_ref());
-        let result = settlement.and_then(|settlement| settlement.result.as_ref());
         let payload = self.approval.as_ref().and_then(|approval| approval.payload.as_ref());
-        result.map_or(0, String::len) + payload.map_or(0, |it| it.arguments_json.len())
+        record.map_or(0, IdempotencyRecord::result_bytes)
+            + payload.map_or(0, |it| it.arguments_json.len())
     }
 }
 

@@ -21,6 +21,9 @@ pub struct Meter {
     /// ledger still holds that text, so a missing lock fails a transaction and loses no spending.
     #[serde(skip)]
     pub version: Option<String>,
+    /// The expiry that the ledger has it under.
+    #[serde(skip)]
+    pub stored_expiry: Time,
 }
 
 /// The sum of the calls between two times.

@@ -80,7 +80,8 @@ impl Group<'_> {
 
         let reads: Vec<Vec<Read>> = jobs.iter().map(|job| job.reads()).collect();
         let mut unwritten = Unwritten::default();
-        let shared = self.load(unwritten.missing(reads.iter().flatten()), now.clone());
+        let missing = unwritten.missing(reads.iter().flatten());
+        let shared = self.load(missing.clone(), now.clone());
         let own = join_all(reads.iter().map(|reads| self.load(own_reads(reads), now.clone())));
         let (now, shared, own) = tokio::join!(biased; now, shared, own);
         let now = now?;
@@ -90,7 +91,7 @@ impl Group<'_> {
             fates.resize_with(jobs.len(), || Fate::Alone);
             return Ok(());
         }
-        unwritten.found(shared?);
+        unwritten.found(missing, shared?);
         // A query that fails ends the whole transaction, but a damaged row only its own job.
         let mut errors = own.iter().filter_map(|rows| rows.as_ref().err());
         if let Some(error) = errors.find(|error| !matches!(error, Error::MalformedRow(_))) {
@@ -134,7 +135,10 @@ impl Group<'_> {
             Ok(further) => further,
             Err(error) => return Ok(Fate::Decided(Err(error))),
         };
-        self.load_further(&further, &mut rows, progress).await?;
+        match self.load_further(&further, &mut rows, progress).await {
+            Err(damaged @ Error::MalformedRow(_)) => return Ok(Fate::Decided(Err(damaged))),
+            loaded => loaded?,
+        }
         progress.bytes += rows.long_text_bytes();
 
         let changes = match job.decide(rows, now) {
@@ -142,7 +146,11 @@ impl Group<'_> {
             Err(error) => return Ok(Fate::Decided(Err(error))),
         };
         (self.observer)(&changes);
-        progress.bytes += changes.iter().map(result_bytes).sum::<usize>();
+        for change in &changes {
+            if let Change::UpdateRecord { record, .. } = change {
+                progress.bytes += record.result_bytes();
+            }
+        }
         let changes = changes.into_iter().filter_map(|it| progress.unwritten.note(it, now));
         progress.writes.append(self.writes(changes.collect())?);
         Ok(Fate::Decided(Ok(())))
@@ -163,13 +171,11 @@ impl Group<'_> {
             writes.statements.extend(log::append(&writes.log));
             execute::write_all(self.db, &writes.statements, now).await?;
         }
-        let missing = progress.unwritten.missing(reads.iter());
         let selects = tables::selects(Dialect::Postgres, own);
-        let (shared, _) = tokio::try_join!(
-            self.load(missing, async { Ok(now) }),
-            execute::load(self.db, selects, async { Ok(now) }, rows),
-        )?;
-        progress.unwritten.found(shared);
+        execute::load(self.db, selects, async { Ok(now) }, rows).await?;
+        let missing = progress.unwritten.missing(reads.iter());
+        let shared = self.load(missing.clone(), async { Ok(now) }).await?;
+        progress.unwritten.found(missing, shared);
         progress.unwritten.fill(reads, rows);
         Ok(())
     }
@@ -191,9 +197,4 @@ impl Group<'_> {
 
 fn own_reads(reads: &[Read]) -> Vec<Read> {
     reads.iter().filter(|read| !Unwritten::keeps(read)).cloned().collect()
-}
-
-fn result_bytes(change: &Change) -> usize {
-    let Change::UpdateRecord { record, .. } = change else { return 0 };
-    record.settlement.as_ref().and_then(|it| it.result.as_ref()).map_or(0, String::len)
 }

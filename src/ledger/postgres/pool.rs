@@ -42,6 +42,12 @@ impl Pool {
         Ok(Borrowed { connection: Some(connection), pool: self })
     }
 
+    /// Whether fewer than half of its connections are borrowed.
+    pub fn has_plenty(&self) -> bool {
+        let status = self.connections.status();
+        2 * status.size.saturating_sub(status.available) < status.max_size
+    }
+
     pub fn close(&self) {
         self.connections.close();
     }

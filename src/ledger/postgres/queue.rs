@@ -15,10 +15,13 @@ use crate::ledger::engine::Job;
 
 const MIN_GROUP: usize = 2;
 const MAX_GROUP: usize = 32;
+/// Fewer jobs than this are not worth a second connection.
+const MIN_SPARE_GROUP: usize = 8;
 
 /// The turns at one lock, and the jobs that can share a turn.
 pub struct Queue {
     turns: Arc<Semaphore>,
+    spare_turn: Arc<Semaphore>,
     waiting: Mutex<VecDeque<Waiting>>,
     group_size: AtomicUsize,
 }
@@ -36,6 +39,7 @@ impl Queue {
     pub fn new(turns: usize) -> Self {
         Self {
             turns: Arc::new(Semaphore::new(turns)),
+            spare_turn: Arc::new(Semaphore::new(1)),
             waiting: Mutex::default(),
             group_size: MIN_GROUP.into(),
         }
@@ -47,6 +51,21 @@ impl Queue {
 
     pub fn turn_if_free(&self) -> Option<OwnedSemaphorePermit> {
         Arc::clone(&self.turns).try_acquire_owned().ok()
+    }
+
+    /// One more turn, for when a good group waits behind the one that runs. It waits for the lock
+    /// in the database, which saves it a round trip.
+    pub fn spare_turn(&self) -> Option<OwnedSemaphorePermit> {
+        let is_busy = (MIN_SPARE_GROUP..=MAX_GROUP).contains(&self.lock().len());
+        if !is_busy || self.turns.available_permits() > 0 {
+            return None;
+        }
+        Arc::clone(&self.spare_turn).try_acquire_owned().ok()
+    }
+
+    /// Whether more jobs wait than one group can take.
+    pub fn is_flooded(&self) -> bool {
+        self.lock().len() > MAX_GROUP
     }
 
     pub fn add(&self, waiting: Waiting) {

@@ -2,14 +2,14 @@
 //! transaction with others of their user.
 
 use std::{
-    sync::Arc,
+    sync::{Arc, Mutex, MutexGuard, PoisonError},
     time::{Duration, Instant},
 };
 
 use moka::sync::Cache;
 use tokio::{
     sync::{OwnedSemaphorePermit, oneshot},
-    time::{timeout, timeout_at},
+    time::{sleep, timeout, timeout_at},
 };
 
 use super::{
@@ -24,6 +24,7 @@ use crate::{
     clock::Clock,
     ledger::{
         Error, Result,
+        company::{Company, PAUSE},
         engine::{Job, Settings},
         sql::Dialect,
         tables,
@@ -46,6 +47,7 @@ pub struct Transactions {
     queues: Cache<i64, Arc<Queue>>,
     /// The attempts that began here, which spares each report a query and a false start.
     attempts: Cache<AttemptKey, Foreseen>,
+    company: Mutex<Company>,
     clock: Arc<dyn Clock>,
     settings: Settings,
 }
@@ -81,7 +83,7 @@ impl Transactions {
         let queues = Cache::builder().max_capacity(CACHED_QUEUES).eviction_policy(lru()).build();
         let attempts =
             Cache::builder().max_capacity(CACHED_ATTEMPTS).eviction_policy(lru()).build();
-        Self { pool, queues, attempts, clock, settings }
+        Self { pool, queues, attempts, company: Mutex::default(), clock, settings }
     }
 
     pub async fn run(&self, mut job: Box<dyn Job>) {
@@ -125,9 +127,13 @@ impl Transactions {
     ) -> Option<Box<dyn Job>> {
         let (owner, mut ended) = oneshot::channel();
         queue.add(Waiting { job, since, owner });
+        self.company().note_job(user, since);
         let failure = loop {
             let waiting = async {
-                let turn = queue.turn().await;
+                let turn = match queue.spare_turn().filter(|_| self.pool.has_plenty()) {
+                    None => queue.turn().await,
+                    spare => spare,
+                };
                 let has_work = !queue.is_empty();
                 Ok(if has_work { Some((turn, self.pool.borrow().await?)) } else { None })
             };
@@ -140,6 +146,9 @@ impl Transactions {
             match waited.unwrap_or(Err(Error::QueueTimeout)) {
                 Ok(Some((_turn, borrowed))) => {
                     self.run_groups(queue, borrowed, user).await;
+                    if queue.is_flooded() && self.company().is_about(Instant::now()) {
+                        sleep(PAUSE).await;
+                    }
                 }
                 Ok(None) => return ended.await.ok(),
                 Err(error) => break error,
@@ -149,6 +158,10 @@ impl Transactions {
             waiting.job.finish(Err(failure.clone()));
         }
         ended.await.ok()
+    }
+
+    fn company(&self) -> MutexGuard<'_, Company> {
+        self.company.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
     /// Runs the oldest jobs, in as few transactions as they allow.

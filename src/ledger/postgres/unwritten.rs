@@ -4,7 +4,7 @@
 //! one user's calls share, are kept here and written once. A job that has loaded any other row that
 //! an earlier one changed must wait for the next transaction.
 
-use std::collections::{BTreeMap, BTreeSet, HashSet};
+use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 
 use crate::{
     history::HistoryRow,
@@ -30,16 +30,15 @@ impl<T> Default for Kept<T> {
 }
 
 impl<T: Clone> Kept<T> {
-    /// Those of the keys that nobody has asked for yet. They count as absent until they are found.
-    fn newly_asked(&mut self, keys: &[String]) -> Vec<String> {
-        let mut new = Vec::new();
+    fn lacking<'a>(&self, keys: &'a [String]) -> impl Iterator<Item = &'a String> {
+        keys.iter().filter(|key| !self.rows.contains_key(*key))
+    }
+
+    fn note_loaded(&mut self, keys: Vec<String>, found: &mut HashMap<String, T>) {
         for key in keys {
-            if !self.rows.contains_key(key) {
-                self.rows.insert(key.clone(), None);
-                new.push(key.clone());
-            }
+            let row = found.remove(&key);
+            self.rows.insert(key, row);
         }
-        new
     }
 
     fn copies(&self, keys: &[String]) -> impl Iterator<Item = (String, T)> {
@@ -79,24 +78,30 @@ impl Unwritten {
     }
 
     /// What must be loaded, and given to [`Self::found`], before these reads can be answered.
-    pub fn missing<'a>(&mut self, reads: impl Iterator<Item = &'a Read>) -> Vec<Read> {
-        let mut meters = Vec::new();
-        let mut histories = Vec::new();
+    pub fn missing<'a>(&self, reads: impl Iterator<Item = &'a Read>) -> Vec<Read> {
+        let mut meters = BTreeSet::new();
+        let mut histories = BTreeSet::new();
         for read in reads {
             match read {
-                Read::Meters(keys) => meters.extend(self.meters.newly_asked(keys)),
-                Read::Histories(keys) => histories.extend(self.histories.newly_asked(keys)),
+                Read::Meters(keys) => meters.extend(self.meters.lacking(keys).cloned()),
+                Read::Histories(keys) => histories.extend(self.histories.lacking(keys).cloned()),
                 _ => {}
             }
         }
-        let meters = (!meters.is_empty()).then_some(Read::Meters(meters));
-        let histories = (!histories.is_empty()).then_some(Read::Histories(histories));
+        let meters = (!meters.is_empty()).then(|| Read::Meters(Vec::from_iter(meters)));
+        let histories = (!histories.is_empty()).then(|| Read::Histories(Vec::from_iter(histories)));
         meters.into_iter().chain(histories).collect()
     }
 
-    pub fn found(&mut self, rows: Rows) {
-        self.meters.rows.extend(rows.meters.into_iter().map(|(key, it)| (key, Some(it))));
-        self.histories.rows.extend(rows.histories.into_iter().map(|(key, it)| (key, Some(it))));
+    /// Keeps the answer to what was missing.
+    pub fn found(&mut self, missing: Vec<Read>, mut rows: Rows) {
+        for read in missing {
+            match read {
+                Read::Meters(keys) => self.meters.note_loaded(keys, &mut rows.meters),
+                Read::Histories(keys) => self.histories.note_loaded(keys, &mut rows.histories),
+                _ => {}
+            }
+        }
     }
 
     /// Answers those of the reads that it keeps.

@@ -2,22 +2,21 @@
 
 use std::{
     collections::{HashMap, VecDeque},
-    time::{Duration, Instant},
+    time::Instant,
 };
 
 use crate::{
-    ledger::engine::Job,
+    ledger::{
+        company::{Company, PAUSE},
+        engine::Job,
+    },
     rules::{Lock, Owner},
 };
 
 const JOBS_PER_COMMIT: usize = 256;
-/// Everyone in a commit waits for all of it, so one user's flood gets only this much of each.
+/// Everyone in a commit waits for all of it, so one user gets only this much of each. More is a
+/// flood.
 const JOBS_PER_USER: usize = 8;
-/// A flood would also take all of the processor. So while others are about, a user who had more
-/// jobs than that waits this long for their next ones.
-const PAUSE: Duration = Duration::from_millis(10);
-/// Others are about for this long after the jobs of two users have followed each other.
-const COMPANY_LASTS: Duration = Duration::from_secs(1);
 
 /// Jobs in the order of their arrival.
 #[derive(Default)]
@@ -25,8 +24,7 @@ pub struct Backlog {
     waiting: VecDeque<Waiting>,
     /// When each pause ends, by user.
     paused: HashMap<String, Instant>,
-    last_user: Option<String>,
-    company_until: Option<Instant>,
+    company: Company,
 }
 
 struct Waiting {
@@ -49,9 +47,8 @@ impl Backlog {
             Lock::User(Owner::Id(user)) => Some(user),
             _ => None,
         });
-        if user.is_some() && user != self.last_user {
-            self.company_until = self.last_user.as_ref().map(|_| now + COMPANY_LASTS);
-            self.last_user.clone_from(&user);
+        if let Some(user) = &user {
+            self.company.note_job(user.as_bytes(), now);
         }
         self.waiting.push_back(Waiting { user, job });
     }
@@ -60,7 +57,7 @@ impl Backlog {
     /// all that wait are paused.
     pub fn next_group(&mut self, now: Instant) -> VecDeque<Box<dyn Job>> {
         self.paused.retain(|_, until| now < *until);
-        let has_company = self.company_until.is_some_and(|until| now < until);
+        let has_company = self.company.is_about(now);
         let mut group = VecDeque::new();
         let mut taken: HashMap<String, usize> = HashMap::new();
         for waiting in std::mem::take(&mut self.waiting) {

@@ -134,3 +134,5 @@ impl From<std::io::Error> for Error {
 
 #[cfg(test)]
 mod record_tests;
+#[cfg(test)]
+mod task_call_tests;

@@ -43,7 +43,7 @@ fn file(db: &Connection, range: i64) {
     }
 }
 
-fn ledger() -> (Connection, tempfile::TempDir) {
+pub fn ledger() -> (Connection, tempfile::TempDir) {
     let dir = tempfile::TempDir::new().unwrap();
     let (db, _lock) = open::for_writing(&dir.path().join("perpro.db")).unwrap();
     db.execute_batch("PRAGMA synchronous = OFF").unwrap();
@@ -73,7 +73,7 @@ fn attempt_of(db: &Connection, key: &RecordKey) -> Option<String> {
     rows.record.map(|record| record.attempt_id)
 }
 
-fn count(db: &Connection, table: &str) -> u32 {
+pub fn count(db: &Connection, table: &str) -> u32 {
     db.query_row(&format!("SELECT count(*) FROM {table}"), [], |row| row.get(0)).unwrap()
 }
 

@@ -29,6 +29,11 @@ pub const QUEUED_JOBS: usize = 1024;
 const PAUSED_POLL: Duration = Duration::from_micros(500);
 /// Replies are held until their commit, so a group ends early once it has loaded this much.
 const LOADED_BYTES_PER_COMMIT: usize = 8 << 20;
+/// Every job waits for a checkpoint, which takes longer the more it covers. Under light load there
+/// is time for short ones, each after this many commits.
+const COMMITS_PER_SHORT_CHECKPOINT: usize = 100;
+/// The load is light if those commits had at most this many jobs each, on average.
+const JOBS_PER_LIGHT_COMMIT: usize = 3;
 
 /// What the writer can be asked to do.
 pub enum Work {
@@ -45,11 +50,22 @@ pub struct Writer {
     max_entry_bytes: usize,
     /// Erased arguments and keys linger in the write-ahead log until it is emptied.
     has_erased: bool,
+    /// The commits since a short checkpoint was last considered, and their jobs.
+    recent_commits: usize,
+    recent_jobs: usize,
 }
 
 impl Writer {
     pub fn new(db: Connection, lock: File, clock: Arc<dyn Clock>, max_entry_bytes: usize) -> Self {
-        Self { db, _lock: lock, clock, max_entry_bytes, has_erased: true }
+        Self {
+            db,
+            _lock: lock,
+            clock,
+            max_entry_bytes,
+            has_erased: true,
+            recent_commits: 0,
+            recent_jobs: 0,
+        }
     }
 
     pub fn run(mut self, mut queue: mpsc::Receiver<Work>) {
@@ -77,6 +93,9 @@ impl Writer {
             while !group.is_empty() {
                 self.run_group(&mut group);
             }
+            if backlog.is_empty() && queue.is_empty() {
+                self.use_lull();
+            }
         }
         drop(self);
         if let Some(waiter) = closing {
@@ -91,6 +110,8 @@ impl Writer {
         if committed.is_err() {
             own_results.resize(jobs.len(), Ok(()));
         }
+        self.recent_commits += 1;
+        self.recent_jobs += own_results.len();
         for (job, own_result) in jobs.drain(..own_results.len()).zip(own_results) {
             job.finish(own_result.and(committed.clone()));
         }
@@ -128,6 +149,19 @@ impl Writer {
             }
         }
         Ok(transaction.commit()?)
+    }
+
+    /// Makes a short checkpoint, if one is due.
+    fn use_lull(&mut self) {
+        if self.recent_commits < COMMITS_PER_SHORT_CHECKPOINT {
+            return;
+        }
+        if self.recent_jobs <= self.recent_commits * JOBS_PER_LIGHT_COMMIT {
+            // If it fails, the commits stay in the write-ahead log, where they are as safe.
+            let _ = self.db.execute_batch("PRAGMA wal_checkpoint(PASSIVE)");
+        }
+        self.recent_commits = 0;
+        self.recent_jobs = 0;
     }
 
     fn sweep(&mut self, retention: Retention) -> Result<bool> {

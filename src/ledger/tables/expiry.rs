@@ -47,6 +47,12 @@ pub struct Batch {
     pub is_full: bool,
 }
 
+/// Up to the next minute, so that most writes of a busy row leave the index of expiry alone.
+pub fn rounded(expires: Time) -> Time {
+    let minute = Duration::minutes(1);
+    Time(expires.0 / minute.0 * minute.0) + minute
+}
+
 pub fn expiries(retention: Retention, now: Time) -> Vec<Expiry> {
     const BODY: &str = "octet_length(body)";
     const RECORD: &str = "octet_length(body) + coalesce(octet_length(result), 0)";

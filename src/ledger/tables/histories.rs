@@ -1,12 +1,13 @@
 //! The rows of histories.
 
+use super::expiry;
 use crate::{
     history::HistoryRow,
     ledger::{
         Result,
         sql::{Dialect, Row, Select, Write, json, statement},
     },
-    model::{Duration, Time},
+    model::Time,
     rules::Rows,
 };
 
@@ -24,7 +25,7 @@ pub fn by_keys(dialect: Dialect, keys: Vec<String>) -> impl Iterator<Item = Sele
 /// Writes a row, unless someone else has since it was read. As with a meter, `body` then becomes
 /// null, which fails the transaction.
 pub fn put(dialect: Dialect, key: String, row: &HistoryRow) -> Result<Write> {
-    let expires = rounded_expiry(row);
+    let expires = expiry::rounded(row.expires());
     let sql = match dialect {
         // SQLite rewrites an index whose column is set, even to the same value.
         Dialect::Sqlite if expires == row.stored_expiry => {
@@ -47,12 +48,6 @@ pub fn put(dialect: Dialect, key: String, row: &HistoryRow) -> Result<Write> {
         }
     };
     Ok(Write::new(statement!(sql, key, expires, json(row)?, row.version, row.running() as i64)))
-}
-
-/// Up to the next minute, so that most writes leave the index of expiry alone.
-fn rounded_expiry(row: &HistoryRow) -> Time {
-    let minute = Duration::minutes(1);
-    Time(row.expires().0 / minute.0 * minute.0) + minute
 }
 
 fn fill(found: Vec<Row>, _now: Time, rows: &mut Rows) -> Result<()> {

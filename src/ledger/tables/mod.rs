@@ -21,7 +21,7 @@ mod revocations;
 mod sessions;
 mod spent_codes;
 mod standing_approvals;
-mod task_calls;
+pub mod task_calls;
 mod verdicts;
 
 use std::sync::Arc;
@@ -48,6 +48,7 @@ pub fn migrations(dialect: Dialect) -> &'static [&'static str] {
             include_str!("../sqlite/migrations/0004_histories.sql"),
             include_str!("../sqlite/migrations/0005_approvers.sql"),
             include_str!("../sqlite/migrations/0006_seals.sql"),
+            include_str!("../sqlite/migrations/0007_filed_task_calls.sql"),
         ],
         Dialect::Postgres => &[
             include_str!("../postgres/migrations/0001_initial.sql"),

@@ -140,6 +140,11 @@ pub fn add(dialect: Dialect, record: IdempotencyRecord) -> Result<Write> {
 
 pub fn update(dialect: Dialect, record: IdempotencyRecord, from_attempt: String) -> Result<Write> {
     let sql = match dialect {
+        // SQLite rewrites an index whose column is set, even to the same value.
+        Dialect::Sqlite if record.attempt_id == from_attempt => {
+            "UPDATE OR ROLLBACK records SET lease_end = ?2, settled = ?3, body = ?4, result = ?5
+             WHERE backend = ?6 AND attempt_id = ?7 AND settled IS NULL"
+        }
         Dialect::Sqlite => {
             "UPDATE records SET attempt_id = ?, lease_end = ?, settled = ?, body = ?, result = ?
              WHERE backend = ? AND attempt_id = ? AND settled IS NULL"

@@ -15,7 +15,7 @@ on_each_engine!(a_ledger_of_each_format_keeps_all_that_it_held);
 
 async fn a_ledger_of_each_format_keeps_all_that_it_held(engine: Engine) {
     let is_sqlite = engine == Engine::Sqlite;
-    let newest_fixture = if is_sqlite { 6 } else { 5 };
+    let newest_fixture = if is_sqlite { 7 } else { 5 };
     for format in 1..=newest_fixture {
         let (mut w, names) = restore(engine, format).await;
         w.restart().await;
@@ -66,7 +66,7 @@ async fn a_ledger_of_each_format_keeps_all_that_it_held(engine: Engine) {
 /// SQLite's 5 and PostgreSQL's 4 add bob's offline task, with a standing approval and a call that
 /// one of two people has approved, and the login of his MCP client. SQLite's 6 and
 /// PostgreSQL's 5 have the log sealed, with a key that is in the JSON file, and its first segment
-/// indexed.
+/// indexed. SQLite's 7 is its 6, migrated.
 async fn restore(engine: Engine, format: u32) -> (World, serde_json::Value) {
     let prefix = if engine == Engine::Sqlite { "" } else { "postgres-" };
     let fixture = Path::new(env!("CARGO_MANIFEST_DIR"))
