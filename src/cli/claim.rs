@@ -38,6 +38,10 @@ impl ClaimTable {
     ) -> Option<WrittenClaim> {
         let Self { name, tools, never } = self;
         let errors_before = diagnostics.error_count();
+        if name.trim().is_empty() {
+            let error = file.error(&["claim", index, "name"], "the claim has no name");
+            diagnostics.push(error.help("say in a few words what must hold"));
+        }
         if tools.as_ref().is_some_and(BTreeSet::is_empty) {
             let error = file.error(&["claim", index, "tools"], "the claim is about no tool");
             diagnostics.push(error.help("leave `tools` out for all of them"));

@@ -140,3 +140,13 @@ fn a_wrong_claim_is_an_error_at_its_line() {
         assert!(error.contains(expected) && read.claims.is_empty(), "{error}");
     }
 }
+
+#[test]
+fn a_claim_needs_a_name() {
+    let claim = "[[claim]]\nname = ' '\nnever = 'true'";
+    let files = Files::example().add("policies/tests/claim.toml", claim);
+    let mut diagnostics = Diagnostics::default();
+    test_file::read_all(&files.folder(), Some(&files.bundle()), &mut diagnostics);
+    let error = diagnostics.errors().next().unwrap().one_line();
+    assert!(error.contains("the claim has no name"), "{error}");
+}
