@@ -204,6 +204,7 @@ def test_only_those_whom_policy_lets_approve_can_list_and_decide(routes, pending
             routes.post(f"{pending}/end-standing", who),
         ]:
             assert refusal(response) == (401, "unauthenticated")
+            assert response.headers["WWW-Authenticate"] == 'Bearer realm="perpro"'
     assert state(routes.get(pending, routes.agent)) == "pending"
 
 

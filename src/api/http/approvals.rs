@@ -6,7 +6,8 @@ use axum::{
     Extension, Router,
     body::Bytes,
     extract::{Path, State},
-    http::{HeaderMap, Uri},
+    http::{HeaderMap, HeaderValue, StatusCode, Uri, header::WWW_AUTHENTICATE},
+    middleware::map_response,
     response::{IntoResponse, Response},
     routing::{get, post},
 };
@@ -29,9 +30,20 @@ use crate::{
 pub fn routes() -> Router<Arc<Api>> {
     Router::new()
         .route("/v1/approvals", get(list))
-        .route("/v1/approvals/{id}", get(show))
         .route("/v1/approvals/{id}/decide", post(decide))
         .route("/v1/approvals/{id}/end-standing", post(end_standing))
+        .route_layer(map_response(ask_for_token))
+        // An agent may read its own, with its secret.
+        .route("/v1/approvals/{id}", get(show))
+}
+
+/// A person has no secret to send, so a 401 must not ask for one.
+async fn ask_for_token(mut response: Response) -> Response {
+    if response.status() == StatusCode::UNAUTHORIZED {
+        let challenge = HeaderValue::from_static("Bearer realm=\"perpro\"");
+        response.headers_mut().insert(WWW_AUTHENTICATE, challenge);
+    }
+    response
 }
 
 async fn show(
