@@ -294,6 +294,8 @@ async fn measure(
     // Many paths take too long for that rate, and one user may not reach it.
     let steady = match callers.job {
         Job { paths: 0 | 1, users: 2.., .. } => {
+            // Untimed, so that work which the saturation has left is not counted.
+            load::at_steady_rate(server, callers, length / 8).await?;
             Some(load::at_steady_rate(server, callers, length / 2).await?)
         }
         _ => None,
