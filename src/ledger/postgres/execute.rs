@@ -194,7 +194,8 @@ pub fn decode(row: &tokio_postgres::Row) -> Result<Row> {
             }
             Type::BYTEA => row.try_get::<_, Option<Vec<u8>>>(index)?.map(Value::Bytes),
             ref other => {
-                return Err(Error::MalformedRow(format!("it has a column of type {other}")));
+                // Not a damaged row, after which a transaction goes on: other queries may have failed.
+                return Err(Error::Database(format!("a column has the unknown type {other}")));
             }
         };
         values.push(value.unwrap_or(Value::Null));

@@ -42,10 +42,10 @@ impl Pool {
         Ok(Borrowed { connection: Some(connection), pool: self })
     }
 
-    /// Whether fewer than half of its connections are borrowed.
+    /// Whether an open connection is idle, and fewer than half of all are in use.
     pub fn has_plenty(&self) -> bool {
         let status = self.connections.status();
-        2 * status.size.saturating_sub(status.available) < status.max_size
+        status.available > 0 && 2 * status.size.saturating_sub(status.available) < status.max_size
     }
 
     pub fn close(&self) {

@@ -106,3 +106,25 @@ impl Queue {
         self.waiting.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::ledger::engine::job_of;
+
+    #[test]
+    fn there_is_one_spare_turn_for_a_good_group_behind_a_running_one() {
+        let queue = Queue::new(1);
+        for waiting in 1..=40 {
+            let job = job_of(Vec::new(), ()).0;
+            queue.add(Waiting { job, since: Instant::now(), owner: oneshot::channel().0 });
+            assert!(queue.spare_turn().is_none());
+
+            let _running = queue.turn_if_free().unwrap();
+            let spare = queue.spare_turn();
+            assert_eq!(spare.is_some(), (8..=32).contains(&waiting));
+            assert!(queue.spare_turn().is_none());
+            assert_eq!(queue.is_flooded(), waiting > 32);
+        }
+    }
+}

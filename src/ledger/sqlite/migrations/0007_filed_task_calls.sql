@@ -1,12 +1,11 @@
 -- A task's calls are found through `indexed_task_calls`, which `task_calls.rs` explains.
-DROP INDEX task_calls_by_delegation;
-
 CREATE TABLE filed_task_calls (
     delegation_id TEXT,
     position      INTEGER,
     PRIMARY KEY (delegation_id, position)
 ) STRICT, WITHOUT ROWID;
-INSERT OR ROLLBACK INTO filed_task_calls SELECT delegation_id, position FROM task_calls;
+INSERT OR ROLLBACK INTO filed_task_calls SELECT delegation_id, position FROM task_calls ORDER BY delegation_id, position;
+DROP INDEX task_calls_by_delegation;
 
 CREATE VIEW indexed_task_calls AS
 SELECT filed.delegation_id, filed.position, decision_id, fingerprint, at
