@@ -128,10 +128,20 @@ async fn the_token_route_counts_every_audience_and_keeps_oauths_errors() {
             (200, &json!("mail:read mail:send orders:read orders:write"))
         );
     }
+    let with_limits = |limits: &str| format!("{form}&audience=orders&{limits}");
+    let bad_limits = "invalid_authorization_details";
     for (secret, form, status, error) in [
         ("wrong", format!("{form}&audience=orders"), 401, "invalid_client"),
         (&secret, format!("{form}&audience=orders&audience=nowhere"), 400, "invalid_target"),
         (&secret, format!("{form}&audience=orders&scope=a&scope=b"), 400, "invalid_request"),
+        (&secret, with_limits("authorization_details=x"), 400, bad_limits),
+        (&secret, with_limits("authorization_details_json=x"), 400, bad_limits),
+        (
+            &secret,
+            with_limits("authorization_details=x&authorization_details_json=x"),
+            400,
+            "invalid_request",
+        ),
         (&secret, "grant_type=password".into(), 400, "unsupported_grant_type"),
     ] {
         let (got, body) = post(secret, &form).await;

@@ -123,12 +123,23 @@ impl Form {
             resource: self.all("resource").collect(),
             scope: self.optional("scope")?,
             requested_token_type: self.optional("requested_token_type")?,
-            authorization_details_json: self.optional("authorization_details")?,
+            authorization_details_json: self.limits()?,
             ttl: ttl.map(|seconds| Duration::seconds(seconds.into())),
             delegation_id: self.optional("delegation_id")?,
             task: self.optional("task")?,
             ..parameters
         })
+    }
+
+    /// Under gRPC's name too: if that were ignored, the token would lack the limits.
+    fn limits(&self) -> Result<String, Problem> {
+        let usual = self.optional("authorization_details")?;
+        let as_in_grpc = self.optional("authorization_details_json")?;
+        match (usual.is_empty(), as_in_grpc.is_empty()) {
+            (_, true) => Ok(usual),
+            (true, false) => Ok(as_in_grpc),
+            (false, false) => Err(invalid("authorization_details is given under two names.")),
+        }
     }
 
     fn all(&self, name: &str) -> impl Iterator<Item = String> {
