@@ -12,8 +12,8 @@ use crate::{
 /// Cedar's `decimal` has four places.
 const SCALE: i128 = 10_000;
 
-/// An exact amount in ten-thousandths, wide enough for any sum of Cedar's numbers. Stored in this
-/// form.
+/// An exact amount in ten-thousandths, wide enough for any sum of Cedar's numbers.
+/// Stored in this form.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct Amount(i128);
 

@@ -18,8 +18,8 @@ pub struct Derived {
     pub details: Details,
 }
 
-/// All but the count. A `range` is the least and the greatest value, if there is any. Stored in
-/// this form.
+/// All but the count. A `range` is the least and the greatest value, if there is any.
+/// Stored in this form.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub enum Details {
     Texts {

@@ -65,8 +65,8 @@ impl Delegation {
     }
 }
 
-/// What a refresh token stands for: the user's token, as it was when the delegation began. Stored
-/// in this form.
+/// What a refresh token stands for: the user's token, as it was when the delegation began.
+/// Stored in this form.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct OfflineGrant {
     /// Of the refresh token, which is not stored.
