@@ -54,6 +54,8 @@ def _tokens(routes):
     issued = body_of(
         routes.exchange(scope="offline_access", authorization_details=limits, task="Tour", ttl=600)
     )
+    as_in_grpc = body_of(routes.exchange(authorization_details_json=limits))
+    assert as_in_grpc["authorization_details"] == issued["authorization_details"]
     routes.exchange(
         delegation_id=issued["delegation_id"],
         audience=None,
