@@ -194,7 +194,7 @@ pub fn decode(row: &tokio_postgres::Row) -> Result<Row> {
             }
             Type::BYTEA => row.try_get::<_, Option<Vec<u8>>>(index)?.map(Value::Bytes),
             ref other => {
-                // Not a damaged row, after which a transaction goes on: other queries may have failed.
+                // Unlike a damaged row, this must end the transaction: it can hide a failed query.
                 return Err(Error::Database(format!("a column has the unknown type {other}")));
             }
         };

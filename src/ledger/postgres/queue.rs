@@ -53,8 +53,8 @@ impl Queue {
         Arc::clone(&self.turns).try_acquire_owned().ok()
     }
 
-    /// One more turn, for when a good group waits behind the one that runs. It waits for the lock
-    /// in the database, which saves it a round trip.
+    /// One more turn, for when enough jobs wait behind the group that runs. They wait for the lock
+    /// in the database, which saves them a round trip.
     pub fn spare_turn(&self) -> Option<OwnedSemaphorePermit> {
         let is_busy = (MIN_SPARE_GROUP..=MAX_GROUP).contains(&self.lock().len());
         if !is_busy || self.turns.available_permits() > 0 {
@@ -113,7 +113,7 @@ mod tests {
     use crate::ledger::engine::job_of;
 
     #[test]
-    fn there_is_one_spare_turn_for_a_good_group_behind_a_running_one() {
+    fn there_is_one_spare_turn_for_enough_jobs_behind_a_running_group() {
         let queue = Queue::new(1);
         for waiting in 1..=40 {
             let job = job_of(Vec::new(), ()).0;
