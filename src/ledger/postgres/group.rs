@@ -171,6 +171,8 @@ impl Group<'_> {
             writes.statements.extend(log::append(&writes.log));
             execute::write_all(self.db, &writes.statements, now).await?;
         }
+        // One after the other, or a damaged row in one could hide that the other ended the
+        // transaction.
         let selects = tables::selects(Dialect::Postgres, own);
         execute::load(self.db, selects, async { Ok(now) }, rows).await?;
         let missing = progress.unwritten.missing(reads.iter());
