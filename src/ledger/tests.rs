@@ -2,6 +2,8 @@
 
 use std::sync::Arc;
 
+use futures_util::future::{join_all, try_join_all};
+
 use super::*;
 use crate::{
     rules::{
@@ -10,7 +12,9 @@ use crate::{
         one_time::SpentCode,
         spending::{Charge, Charges, Usage},
     },
-    testing::{Engine, ManualClock, empty_postgres, on_each_engine, on_postgres},
+    testing::{
+        Engine, ManualClock, connect_to_postgres, empty_postgres, on_each_engine, on_postgres,
+    },
 };
 
 on_each_engine!(
@@ -46,6 +50,10 @@ fn read_meter() -> Vec<Read> {
 
 /// The changes that add one to the meter in `rows`.
 fn add_one(rows: Rows) -> Vec<Change> {
+    add_one_until(Time::NEVER, rows)
+}
+
+fn add_one_until(expires: Time, rows: Rows) -> Vec<Change> {
     let mut charges = Charges::default();
     charges.add(Charge {
         meter: METER.into(),
@@ -56,7 +64,7 @@ fn add_one(rows: Rows) -> Vec<Change> {
         window: None,
     });
     let mut changes = Vec::new();
-    charges.spend(rows.meters, Time(0), Time::NEVER, &mut changes);
+    charges.spend(rows.meters, Time(0), expires, &mut changes);
     changes
 }
 
@@ -72,14 +80,16 @@ async fn total(ledger: &Ledger) -> String {
 
 async fn a_meter_is_written_only_if_it_is_as_it_was_read(engine: Engine) {
     let (ledger, _dir) = open(engine).await;
-    // First while the meter is absent, and then once it exists.
-    for expected in ["1", "2"] {
-        let first = add_one(ledger.read(read_meter()).await.unwrap());
-        let mut stale = add_one(ledger.read(read_meter()).await.unwrap());
+    // While the meter is absent, once it exists, and when its expiry moves.
+    for (expected, expires) in [("1", Time(1)), ("2", Time(1)), ("3", Time::NEVER)] {
+        let first = add_one_until(expires, ledger.read(read_meter()).await.unwrap());
+        let mut stale = add_one_until(expires, ledger.read(read_meter()).await.unwrap());
         stale.insert(0, Change::PutMeter { key: "beside".into(), meter: Meter::default() });
         ledger.run(first).await.unwrap();
         assert!(ledger.run(stale).await.is_err());
-        assert_eq!(total(&ledger).await, expected);
+        let rows = ledger.read(read_meter()).await.unwrap();
+        assert_eq!(spent(&rows), expected);
+        assert!(rows.meters[METER].stored_expiry >= expires);
         assert!(
             ledger.read([Read::Meters(vec!["beside".into()])]).await.unwrap().meters.is_empty()
         );
@@ -92,9 +102,12 @@ async fn a_historys_row_is_written_only_if_it_is_as_it_was_read(engine: Engine) 
         let mut rows = ledger.read([Read::Histories(vec!["row".into()])]).await.unwrap();
         rows.histories.remove("row").unwrap_or_default()
     };
-    // First while the row is absent, and then once it exists.
-    for version in [1, 2] {
-        let row = read().await;
+    // While the row is absent, once it exists, and when its expiry moves.
+    for version in [1, 2, 3] {
+        let mut row = read().await;
+        if version == 3 {
+            row.stored_expiry = Time::NEVER;
+        }
         let put = || vec![Change::PutHistory { key: "row".into(), row: row.clone() }];
         ledger.run(put()).await.unwrap();
         assert!(ledger.run(put()).await.is_err());
@@ -130,14 +143,14 @@ impl Rule for CountCall {
 async fn users_who_share_a_lock_lose_no_update(engine: Engine) {
     let (ledger, _dir) = open(engine).await;
     let calls = (0..64).map(|number| ledger.run(CountCall { user: format!("user{number}") }));
-    futures_util::future::try_join_all(calls).await.unwrap();
+    try_join_all(calls).await.unwrap();
     assert_eq!(total(&ledger).await, "64");
 }
 
 async fn a_rule_that_panics_fails_alone(engine: Engine) {
     let (ledger, _dir) = open(engine).await;
     let calls = ["alice", "panics", "bob"].map(|user| ledger.run(CountCall { user: user.into() }));
-    let replies = futures_util::future::join_all(calls).await;
+    let replies = join_all(calls).await;
     assert!(matches!(replies[..], [Ok(()), Err(Error::RulePanicked), Ok(())]), "{replies:?}");
     assert_eq!(total(&ledger).await, "2");
 }
@@ -201,7 +214,7 @@ impl Rule for SpendCode {
 async fn one_users_rules_each_see_what_those_before_them_did(engine: Engine) {
     let (ledger, _dir) = open(engine).await;
     let calls = (0..200).map(|number| ledger.run(SpendCode { number }));
-    let replies = futures_util::future::join_all(calls).await;
+    let replies = join_all(calls).await;
     let (replies, failures): (Vec<_>, Vec<_>) = replies.into_iter().partition(Result::is_ok);
     assert!(
         failures.len() == 8 && failures.iter().all(|it| matches!(it, Err(Error::RulePanicked)))
@@ -224,8 +237,9 @@ async fn an_update_that_finds_another_state_commits_nothing(engine: Engine) {
     assert_eq!(total(&ledger).await, "0");
 }
 
-/// A rule of alice's that changes nothing.
+/// A user's rule that changes nothing.
 struct ReadMeter {
+    user: &'static str,
     key: &'static str,
     is_read_first: bool,
 }
@@ -234,7 +248,7 @@ impl Rule for ReadMeter {
     type Reply = ();
 
     fn locks(&self) -> Vec<Lock> {
-        vec![Lock::User(Owner::Id("alice".into()))]
+        vec![Lock::User(Owner::Id(self.user.into()))]
     }
 
     fn reads(&self) -> Vec<Read> {
@@ -257,13 +271,40 @@ async fn in_a_group_a_damaged_meter_fails_only_the_rules_that_read_it() {
 
     for is_read_first in [true, false] {
         let meters = ["whole", "damaged"].repeat(10);
-        let calls = meters.iter().map(|key| ledger.run(ReadMeter { key, is_read_first }));
-        let replies = futures_util::future::join_all(calls).await;
+        let calls =
+            meters.iter().map(|key| ledger.run(ReadMeter { user: "alice", key, is_read_first }));
+        let replies = join_all(calls).await;
 
         for pair in replies.chunks(2) {
             assert!(matches!(pair, [Ok(()), Err(Error::MalformedRow(_))]), "{pair:?}");
         }
     }
+}
+
+#[tokio::test]
+#[ignore = "needs a PostgreSQL server in PERPRO_TEST_POSTGRES"]
+async fn a_busy_users_next_group_waits_for_its_lock_in_the_database() {
+    // Sessions that wait for one which this session holds up.
+    const NEXT_IN_LINE: &str = "SELECT count(*) FROM pg_locks AS next, pg_locks AS running
+        WHERE NOT next.granted AND next.locktype = 'advisory' AND NOT running.granted
+        AND running.pid = ANY (pg_blocking_pids(next.pid))
+        AND pg_backend_pid() = ANY (pg_blocking_pids(running.pid))";
+    let url = empty_postgres().await;
+    let (ledger, _dir) = open_at(&url).await;
+    let read = |user| ledger.run(ReadMeter { user, key: METER, is_read_first: true });
+    // Only a connection that is open already can be spared.
+    try_join_all(["busy", "other"].map(read)).await.unwrap();
+
+    let blocker = connect_to_postgres(&url).await;
+    blocker.batch_execute("BEGIN; LOCK perpro_meters").await.unwrap();
+    let let_go = async {
+        while blocker.query_one(NEXT_IN_LINE, &[]).await.unwrap().get::<_, i64>(0) == 0 {
+            tokio::time::sleep(std::time::Duration::from_millis(10)).await;
+        }
+        blocker.batch_execute("ROLLBACK").await.unwrap();
+        Ok(())
+    };
+    tokio::try_join!(try_join_all(["busy"; 16].map(read)), let_go).unwrap();
 }
 
 #[tokio::test]

@@ -7,11 +7,16 @@ pub enum Engine {
     Postgres,
 }
 
-/// Runs statements on the PostgreSQL server at `url`.
-pub async fn on_postgres(url: &str, sql: &str) {
+/// A session of its own on the PostgreSQL server at `url`.
+pub async fn connect_to_postgres(url: &str) -> tokio_postgres::Client {
     let (db, connection) = tokio_postgres::connect(url, tokio_postgres::NoTls).await.unwrap();
     tokio::spawn(connection);
-    db.batch_execute(sql).await.unwrap();
+    db
+}
+
+/// Runs statements on the PostgreSQL server at `url`.
+pub async fn on_postgres(url: &str, sql: &str) {
+    connect_to_postgres(url).await.batch_execute(sql).await.unwrap();
 }
 
 /// Creates an empty PostgreSQL schema, and returns a URL that uses it.

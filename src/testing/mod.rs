@@ -14,7 +14,7 @@ use std::sync::atomic::{AtomicI64, Ordering};
 
 use proptest::test_runner::{Config, RngSeed};
 
-pub use engine::{Engine, empty_postgres, on_postgres};
+pub use engine::{Engine, connect_to_postgres, empty_postgres, on_postgres};
 pub use entrance::Entrance;
 pub use files::Files;
 pub use idp::Signer;

@@ -22,32 +22,38 @@ pub fn by_keys(dialect: Dialect, keys: Vec<String>) -> impl Iterator<Item = Sele
     keys.into_iter().map(move |key| Select { statement: statement!(sql, key), fill })
 }
 
-/// Writes a row, unless someone else has since it was read. As with a meter, `body` then becomes
-/// null, which fails the transaction.
+/// Writes a row. It fails the transaction if someone else has written it since it was read. Each
+/// statement has the form of a [meter's](super::meters::put), for the same reasons.
 pub fn put(dialect: Dialect, key: String, row: &HistoryRow) -> Result<Write> {
     let expires = expiry::rounded(row.expires());
-    let sql = match dialect {
-        // SQLite rewrites an index whose column is set, even to the same value.
+    let body = json(row)?;
+    let running = row.running() as i64;
+    Ok(match dialect {
+        Dialect::Sqlite if row.version == 0 => {
+            let sql = "INSERT INTO histories (key, body, running, expires, version)
+                       VALUES (?, ?, ?, ?, 1)";
+            Write::new(statement!(sql, key, body, running, expires))
+        }
         Dialect::Sqlite if expires == row.stored_expiry => {
-            "INSERT INTO histories (key, expires, body, version, running)
-             VALUES (?1, ?2, ?3, ?4 + 1, ?5)
-             ON CONFLICT DO UPDATE SET version = ?4 + 1, running = ?5,
-             body = CASE WHEN version = ?4 THEN ?3 END"
+            let sql = "UPDATE histories SET body = ?, running = ?, version = version + 1
+                       WHERE key = ? AND version = ?";
+            Write::of_one_row(statement!(sql, body, running, key, row.version))
         }
         Dialect::Sqlite => {
-            "INSERT INTO histories (key, expires, body, version, running)
-             VALUES (?1, ?2, ?3, ?4 + 1, ?5)
-             ON CONFLICT DO UPDATE SET expires = ?2, version = ?4 + 1, running = ?5,
-             body = CASE WHEN version = ?4 THEN ?3 END"
+            let sql =
+                "UPDATE histories SET body = ?, running = ?, expires = ?, version = version + 1
+                       WHERE key = ? AND version = ?";
+            Write::of_one_row(statement!(sql, body, running, expires, key, row.version))
         }
         Dialect::Postgres => {
-            "INSERT INTO perpro_histories AS stored (key, expires, body, version, running)
-             VALUES ($1, $2, $3, $4::BIGINT + 1, $5)
-             ON CONFLICT (key) DO UPDATE SET expires = $2, version = $4 + 1, running = $5,
-             body = CASE WHEN stored.version = $4 THEN $3 END"
+            let sql =
+                "INSERT INTO perpro_histories AS stored (key, expires, body, version, running)
+                       VALUES ($1, $2, $3, $4::BIGINT + 1, $5)
+                       ON CONFLICT (key) DO UPDATE SET expires = $2, version = $4 + 1, running = $5,
+                       body = CASE WHEN stored.version = $4 THEN $3 END";
+            Write::new(statement!(sql, key, expires, body, row.version, running))
         }
-    };
-    Ok(Write::new(statement!(sql, key, expires, json(row)?, row.version, row.running() as i64)))
+    })
 }
 
 fn fill(found: Vec<Row>, _now: Time, rows: &mut Rows) -> Result<()> {

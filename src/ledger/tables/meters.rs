@@ -23,31 +23,35 @@ pub fn by_keys(dialect: Dialect, keys: Vec<String>) -> Vec<Select> {
     }
 }
 
-/// Writes a meter, unless someone else has since it was read. One that was swept meanwhile counted
-/// for nothing, so it is simply added again.
-///
-/// On a conflict `body` becomes null, which its column refuses. The database then fails the
-/// transaction by itself, so PostgreSQL's `COMMIT` need not wait a round trip for a count of rows.
+/// Writes a meter. It fails the transaction if someone else has written it since it was read.
 pub fn put(dialect: Dialect, key: String, meter: Meter) -> Result<Write> {
-    let expires = expiry::rounded(meter.expires);
-    let sql = match dialect {
-        // SQLite rewrites an index whose column is set, even to the same value.
-        Dialect::Sqlite if expires == meter.stored_expiry => {
-            "INSERT INTO meters (key, expires, body) VALUES (?1, ?2, ?3)
-             ON CONFLICT DO UPDATE SET body = CASE WHEN body = ?4 THEN ?3 END"
-        }
-        Dialect::Sqlite => {
-            "INSERT INTO meters (key, expires, body) VALUES (?1, ?2, ?3)
-             ON CONFLICT DO UPDATE SET expires = ?2, body = CASE WHEN body = ?4 THEN ?3 END"
-        }
-        Dialect::Postgres => {
-            "INSERT INTO perpro_meters AS stored (key, expires, body) VALUES ($1, $2, $3)
-             ON CONFLICT (key) DO UPDATE SET expires = $2,
-             body = CASE WHEN stored.body = $4 THEN $3 END"
-        }
-    };
     let body = json(&meter)?;
-    Ok(Write::new(statement!(sql, key, expires, body, meter.version)))
+    let expires = expiry::rounded(meter.expires);
+    Ok(match (dialect, meter.version) {
+        // Not an upsert, for which SQLite copies each page in case it must undo that one statement.
+        (Dialect::Sqlite, None) => {
+            let sql = "INSERT INTO meters (key, body, expires) VALUES (?, ?, ?)";
+            Write::new(statement!(sql, key, body, expires))
+        }
+        // SQLite rewrites an index whose column is set, even to the same value.
+        (Dialect::Sqlite, Some(version)) if expires == meter.stored_expiry => {
+            let sql = "UPDATE meters SET body = ? WHERE key = ? AND body = ?";
+            Write::of_one_row(statement!(sql, body, key, version))
+        }
+        (Dialect::Sqlite, Some(version)) => {
+            let sql = "UPDATE meters SET body = ?, expires = ? WHERE key = ? AND body = ?";
+            Write::of_one_row(statement!(sql, body, expires, key, version))
+        }
+        // One that was swept since it was read counted for nothing, so it is simply added again.
+        // On a conflict `body` becomes null, which its column refuses. The database then fails the
+        // transaction by itself, so `COMMIT` need not wait a round trip for a count of rows.
+        (Dialect::Postgres, version) => {
+            let sql = "INSERT INTO perpro_meters AS stored (key, expires, body) VALUES ($1, $2, $3)
+                       ON CONFLICT (key) DO UPDATE SET expires = $2,
+                       body = CASE WHEN stored.body = $4 THEN $3 END";
+            Write::new(statement!(sql, key, expires, body, version))
+        }
+    })
 }
 
 fn fill(found: Vec<Row>, _now: Time, rows: &mut Rows) -> Result<()> {
