@@ -181,7 +181,7 @@ impl AuditEntry {
         self.groups = claims.user.groups.clone();
         self.tags = claims.user.tags.clone();
         self.agent = claims.agent().to_owned();
-        self.actors = if claims.actors.len() > 1 { claims.actors.clone() } else { Vec::new() };
+        self.actors = claims.logged_actors();
         self.delegation_id = claims.delegation_id.clone();
         self.token_id = claims.token_id.clone();
         self.scope = claims.scope();

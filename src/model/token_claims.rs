@@ -33,6 +33,11 @@ impl TokenClaims {
         self.actors.last().map_or("", String::as_str)
     }
 
+    /// The chain of agents as the log shows it, which is only for a sub-agent.
+    pub fn logged_actors(&self) -> Vec<String> {
+        if self.actors.len() > 1 { self.actors.clone() } else { Vec::new() }
+    }
+
     /// Whether an MCP client got it by a login, and not by an exchange.
     pub fn is_login(&self) -> bool {
         self.audience.iter().any(|audience| audience == GATEWAY_AUDIENCE)

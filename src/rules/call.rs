@@ -239,6 +239,7 @@ impl<'a> Steps<'a> {
         let record = IdempotencyRecord {
             key: idempotency.key.clone(),
             agent: call.claims.agent().to_owned(),
+            actors: call.claims.logged_actors(),
             delegation_id: call.claims.delegation_id.clone(),
             tool: tool.id.clone(),
             fingerprint: idempotency.fingerprint.clone(),
@@ -328,6 +329,7 @@ impl<'a> Steps<'a> {
             (None, held) => held,
         };
         let record = IdempotencyRecord {
+            actors: self.call.claims.logged_actors(),
             labels: old.labels | permitted.tool.labels,
             lease: permitted.tool.lease,
             attempt_id: attempt_id.to_owned(),

@@ -91,6 +91,9 @@ pub struct IdempotencyRecord {
     pub key: RecordKey,
     /// The agent that made it.
     pub agent: String,
+    /// The chain of agents, if a sub-agent made the latest attempt.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub actors: Vec<String>,
     pub delegation_id: String,
     pub tool: String,
     pub fingerprint: String,
@@ -165,6 +168,7 @@ impl IdempotencyRecord {
         AuditEntry {
             user: self.key.user.clone(),
             agent: self.agent.clone(),
+            actors: self.actors.clone(),
             delegation_id: self.delegation_id.clone(),
             tool: self.tool.clone(),
             fingerprint: self.fingerprint.clone(),
