@@ -6,6 +6,7 @@ use futures_util::future::{join_all, try_join_all};
 
 use super::*;
 use crate::{
+    model::Duration,
     rules::{
         Lock, Owner,
         idempotency::RecordKey,
@@ -19,6 +20,7 @@ use crate::{
 
 on_each_engine!(
     a_meter_is_written_only_if_it_is_as_it_was_read,
+    a_meter_is_kept_for_as_long_as_an_ended_delegation,
     a_historys_row_is_written_only_if_it_is_as_it_was_read,
     users_who_share_a_lock_lose_no_update,
     a_rule_that_panics_fails_alone,
@@ -93,6 +95,17 @@ async fn a_meter_is_written_only_if_it_is_as_it_was_read(engine: Engine) {
         assert!(
             ledger.read([Read::Meters(vec!["beside".into()])]).await.unwrap().meters.is_empty()
         );
+    }
+}
+
+async fn a_meter_is_kept_for_as_long_as_an_ended_delegation(engine: Engine) {
+    let (ledger, _dir) = open(engine).await;
+    let ended = ledger.clock.now() - Duration::minutes(10);
+    ledger.run(add_one_until(ended, Rows::default())).await.unwrap();
+
+    for (records, expected) in [(Duration::minutes(10), "1"), (Duration::minutes(9), "0")] {
+        ledger.sweep(Retention { records, log: records, is_log_sealed: false }).await.unwrap();
+        assert_eq!(total(&ledger).await, expected);
     }
 }
 

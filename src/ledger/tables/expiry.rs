@@ -71,7 +71,8 @@ pub fn expiries(retention: Retention, now: Time) -> Vec<Expiry> {
         expiry("approvals", "expires", past, APPROVAL),
         Expiry { removal: Removal::DeleteUnshared, ..expiry("delegations", "ends", past, BODY) },
         expiry("logins", "ends", now - Duration::days(1), BODY),
-        expiry("meters", "expires", now, BODY),
+        // As long as its delegation, since a call may still wait to be decided when that ends.
+        expiry("meters", "expires", past, BODY),
         expiry("revocations", "expires", past, "0"),
         expiry("signing_keys", "retires", now, "0"),
         expiry("sessions", "expires", now, BODY),
