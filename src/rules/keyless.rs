@@ -9,6 +9,9 @@ use crate::model::{AuditEntry, Time};
 
 /// Makes the next equal call a new one. The record stays, with its spending and its history.
 pub struct Retire {
+    /// Whose call it is. It waits behind their earlier calls, since one may be an equal call that
+    /// is still owed the result.
+    pub user: String,
     pub attempt: AttemptKey,
     pub why: Retirement,
 }
@@ -17,7 +20,7 @@ pub struct Retire {
 pub enum Retirement {
     /// Its result has reached a client, or is too old to give.
     Settled,
-    /// It is in doubt, and its user, whom the entry's `by` names, lets it run again.
+    /// It is in doubt, and its user lets it run again.
     LetRunAgain(Box<AuditEntry>),
 }
 
@@ -26,7 +29,7 @@ impl Rule for Retire {
     type Reply = bool;
 
     fn locks(&self) -> Vec<Lock> {
-        vec![Lock::User(Owner::OfAttempt(self.attempt.clone()))]
+        vec![Lock::User(Owner::Id(self.user.clone()))]
     }
 
     fn reads(&self) -> Vec<Read> {
@@ -37,13 +40,9 @@ impl Rule for Retire {
         let Some(Attempt::Current(record)) = rows.attempt else { return false };
         let is_due = match &self.why {
             Retirement::Settled => record.settlement.is_some(),
-            Retirement::LetRunAgain(entry) => {
-                entry.by == record.key.user
-                    && record.settlement.is_none()
-                    && !record.is_running(now)
-            }
+            Retirement::LetRunAgain(_) => record.settlement.is_none() && !record.is_running(now),
         };
-        if !is_due || !record.key.is_latest() {
+        if !is_due || record.key.user != self.user || !record.key.is_latest() {
             return false;
         }
         if let Retirement::LetRunAgain(entry) = self.why {

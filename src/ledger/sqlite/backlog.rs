@@ -86,7 +86,11 @@ mod tests {
     use crate::{
         ledger::engine::job_of,
         model::Time,
-        rules::{Change, Read, Rows, Rule},
+        rules::{
+            Change, Read, Rows, Rule,
+            idempotency::AttemptKey,
+            keyless::{Retire, Retirement},
+        },
     };
 
     struct Of(&'static str);
@@ -124,6 +128,19 @@ mod tests {
 
         assert!(backlog.next_group(now).is_empty());
         assert_eq!(backlog.next_group(now + PAUSE).len(), JOBS_PER_USER);
+    }
+
+    #[test]
+    fn a_keyless_call_is_not_retired_ahead_of_its_users_waiting_calls() {
+        let now = Instant::now();
+        let mut backlog = backlog_of(["loud"; JOBS_PER_USER + 1].into_iter(), now);
+        let attempt = AttemptKey { backend: "orders".into(), id: "delivered".into() };
+        let retire = Retire { user: "loud".into(), attempt, why: Retirement::Settled };
+        backlog.add(job_of(retire, ()).0, now);
+
+        assert_eq!(backlog.next_group(now).len(), JOBS_PER_USER);
+        let reads = Vec::from_iter(backlog.next_group(now).iter().map(|job| job.reads().len()));
+        assert_eq!(reads, [0, 1]);
     }
 
     #[test]

@@ -53,6 +53,7 @@ pub struct KeylessCalls {
 /// A result on its way to a client.
 pub struct Delivery {
     ledger: Ledger,
+    user: String,
     attempt: AttemptKey,
     cancelled: Arc<AtomicBool>,
 }
@@ -62,7 +63,7 @@ impl Delivery {
     /// If that is not stored, the next one gets this result again.
     pub fn confirm(self) {
         if !self.cancelled.load(Ordering::Relaxed) {
-            let rule = Retire { attempt: self.attempt, why: Retirement::Settled };
+            let rule = Retire { user: self.user, attempt: self.attempt, why: Retirement::Settled };
             tokio::spawn(async move { self.ledger.run(rule).await });
         }
     }
@@ -106,7 +107,8 @@ impl KeylessCalls {
             };
             if age >= UNDELIVERED_LIFE {
                 let attempt = key.attempt(&record.attempt_id);
-                self.ledger.run(Retire { attempt, why: Retirement::Settled }).await?;
+                let rule = Retire { user: user.clone(), attempt, why: Retirement::Settled };
+                self.ledger.run(rule).await?;
             }
             sleep(DELIVERY_POLL.into()).await;
         }
@@ -146,15 +148,11 @@ impl KeylessCalls {
 
     pub(super) fn delivery(
         &self,
-        backend: &str,
-        id: String,
+        user: &str,
+        attempt: AttemptKey,
         cancelled: Arc<AtomicBool>,
     ) -> Delivery {
-        Delivery {
-            ledger: self.ledger.clone(),
-            attempt: AttemptKey { backend: backend.to_owned(), id },
-            cancelled,
-        }
+        Delivery { ledger: self.ledger.clone(), user: user.to_owned(), attempt, cancelled }
     }
 
     pub(super) fn in_doubt(&self) -> Problem {
@@ -189,12 +187,13 @@ impl KeylessCalls {
         session: &Caller<Session>,
         attempt: AttemptKey,
     ) -> Result<(), Problem> {
+        let user = session.user.id.clone();
         let entry = AuditEntry {
-            by: session.user.id.clone(),
+            by: user.clone(),
             ..session.audit_entry(Event::Completion, self.clock.now())
         };
         let why = Retirement::LetRunAgain(Box::new(entry));
-        if self.ledger.run(Retire { attempt, why }).await? {
+        if self.ledger.run(Retire { user, attempt, why }).await? {
             return Ok(());
         }
         Err(ProblemType::NotFound.because("That call is no longer in doubt, or is not yours."))

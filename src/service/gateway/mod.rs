@@ -34,7 +34,10 @@ use crate::{
     json::Selector,
     mcp::{arguments::with_defaults, results::ToolResult},
     model::{Backend, Problem, ProblemType, Risk, Tool, ToolId, text::quote},
-    rules::{decision::Decision, idempotency::Outcome},
+    rules::{
+        decision::Decision,
+        idempotency::{AttemptKey, Outcome},
+    },
     upstream::{Progress, Upstream, Upstreams},
 };
 use pins::Pins;
@@ -189,8 +192,10 @@ impl Gateway {
         let Authorized { decision, decision_id, references, .. } = authorized;
         let is_left = cancelled.as_ref().is_some_and(|it| it.load(Relaxed) || listener.is_closed());
         let attempt = references.attempt_id.zip(cancelled);
-        let delivery = attempt
-            .map(|(id, cancelled)| self.keyless.delivery(&routed.backend.name, id, cancelled));
+        let delivery = attempt.map(|(id, cancelled)| {
+            let attempt = AttemptKey { backend: routed.backend.name.clone(), id };
+            self.keyless.delivery(&client.claims.user.id, attempt, cancelled)
+        });
         let has_effect = matches!(decision, Decision::Allow(Some(_)));
         let result = match (decision, routed.tool) {
             // Its retry may have run, and been delivered, while it waited for its decision.
