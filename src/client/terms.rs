@@ -4,8 +4,8 @@ use std::time::Duration;
 
 use crate::proto::ExchangeTokenRequest;
 
-/// The terms of a delegation or a hand-over. Whatever is left out is as wide as the subject token
-/// and the agent's registration allow.
+/// The terms of a delegation or a hand-over. Whatever is left out, or is an empty text, is as wide
+/// as the subject token and the agent's registration allow.
 #[derive(Clone, Debug)]
 pub struct Terms(pub(super) ExchangeTokenRequest);
 

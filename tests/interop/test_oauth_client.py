@@ -74,6 +74,18 @@ def test_a_refresh_token_works_until_it_is_revoked(server, method, scope):
         agent.refresh(first["refresh_token"])
 
 
+def test_a_subject_token_and_a_refresh_token_together_are_refused(server):
+    agent = Client(server, "support-bot")
+    user = server.user_token()
+    refresh_token = agent.exchange(user, scope="offline_access")["refresh_token"]
+    endpoint = agent.metadata["token_endpoint"]
+
+    with pytest.raises(OAuthError, match="not both"):
+        agent.exchange(user, refresh_token=refresh_token)
+    with pytest.raises(OAuthError, match="not both"):
+        agent.session.refresh_token(endpoint, refresh_token, subject_token=user)
+
+
 def test_a_session_refreshes_by_itself(server):
     agent = Client(server, "support-bot")
     first = agent.exchange(server.user_token(), scope="offline_access")["access_token"]

@@ -78,6 +78,10 @@ impl Form {
             _ => (None, None),
         };
         let Some(secret) = secret else { return Ok(None) };
+        // Whoever sends these must not take the token for a narrower one.
+        if !self.limits()?.is_empty() || !self.optional("ttl")?.is_empty() {
+            return Err(invalid("A login's token takes neither authorization_details nor ttl."));
+        }
         // Some public clients name themselves with an empty secret.
         let client_id = match credentials {
             Credentials::Readings { name, .. } => name.clone(),
@@ -96,17 +100,17 @@ impl Form {
     }
 
     pub fn exchange(&self) -> Result<ExchangeParameters, Problem> {
-        let mut parameters = ExchangeParameters::default();
-        match self.required("grant_type")?.as_str() {
-            TOKEN_EXCHANGE => parameters.subject_token = self.required("subject_token")?,
-            REFRESH_TOKEN => parameters.refresh_token = self.required("refresh_token")?,
+        // Neither is dropped, since it may be the narrower. The exchange refuses the two together.
+        let (subject_token, refresh_token) = match self.required("grant_type")?.as_str() {
+            TOKEN_EXCHANGE => (self.required("subject_token")?, self.optional("refresh_token")?),
+            REFRESH_TOKEN => (self.optional("subject_token")?, self.required("refresh_token")?),
             _ => {
                 let detail = format!(
                     "grant_type must be {TOKEN_EXCHANGE}, {REFRESH_TOKEN} or {AUTHORIZATION_CODE}."
                 );
                 return Err(OAuthError::UnsupportedGrantType.because(detail));
             }
-        }
+        };
         let ttl = match self.optional("ttl")?.as_str() {
             "" => None,
             text => Some(
@@ -115,6 +119,8 @@ impl Form {
             ),
         };
         Ok(ExchangeParameters {
+            subject_token,
+            refresh_token,
             subject_token_type: self.optional("subject_token_type")?,
             actor_token: self.optional("actor_token")?,
             actor_token_type: self.optional("actor_token_type")?,
@@ -127,7 +133,6 @@ impl Form {
             ttl: ttl.map(|seconds| Duration::seconds(seconds.into())),
             delegation_id: self.optional("delegation_id")?,
             task: self.optional("task")?,
-            ..parameters
         })
     }
 

@@ -232,6 +232,18 @@ def test_a_call_can_be_cancelled_with_the_next_token(server, person, app, slow_t
     assert decisions().count("allow") == 1
 
 
+@pytest.mark.parametrize("name", ["ttl", "authorization_details", "authorization_details_json"])
+def test_a_login_refuses_a_restriction_that_its_token_would_lack(server, person, name):
+    restriction = {name: "60" if name == "ttl" else '[{"type": "tool_call", "max_calls": 1}]'}
+    app = App(server)
+    code = person.allow(app.address())["code"]
+
+    assert refused(app.redeem(code, **restriction)) == "invalid_request"
+    granted(app.redeem(code))
+    assert refused(app.refresh(**restriction)) == "invalid_request"
+    granted(app.refresh())
+
+
 def test_a_refresh_token_is_only_its_own_clients(server, app):
     assert refused(app.refresh(client_id=App(server, name="Other").client_id)) == "invalid_grant"
     assert refused(app.redeem(app.tokens["refresh_token"])) == "invalid_grant"
