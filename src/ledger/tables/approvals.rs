@@ -65,14 +65,13 @@ pub fn count_pending(dialect: Dialect, binding: Binding) -> Select {
     }
 }
 
-/// The fingerprints of a delegation's unexpired rejections.
+/// The fingerprints of a delegation's rejections. Expired ones count too, since a standing approval
+/// may outlast them.
 pub fn rejections(dialect: Dialect, delegation_id: String) -> Select {
     let table = dialect.table("approvals");
-    let sql = format!(
-        "SELECT body FROM {table} WHERE state = 'rejected' AND delegation_id = $1 AND expires > $2"
-    );
+    let sql = format!("SELECT body FROM {table} WHERE state = 'rejected' AND delegation_id = $1");
     Select {
-        statement: statement!(sql, name(delegation_id), Param::Now),
+        statement: statement!(sql, name(delegation_id)),
         fill: |found, _, rows| {
             for row in found {
                 rows.rejected_fingerprints.push(row.json::<ApprovalMetadata>(0)?.fingerprint);

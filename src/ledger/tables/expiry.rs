@@ -33,6 +33,9 @@ pub enum Removal {
     /// For a delegation. The last one of a user's logins stays, since the next inherits its
     /// exposure.
     DeleteUnshared,
+    /// For an approval. One stays while a standing approval names it, since revocations find that
+    /// through it, and a rejected one for as long as its delegation, since it bars standing ones.
+    DeleteUnneeded,
     /// For the log. It is in order of time, so its oldest rows are enough to look at, and it needs
     /// no index.
     DeleteOldest,
@@ -68,7 +71,10 @@ pub fn expiries(retention: Retention, now: Time) -> Vec<Expiry> {
         Expiry { removal: Removal::EraseShown, ..expiry("approvals", "expires", now, APPROVAL) },
         expiry("records", "settled", past, RECORD),
         expiry("ended_attempts", "at", past, "0"),
-        expiry("approvals", "expires", past, APPROVAL),
+        Expiry {
+            removal: Removal::DeleteUnneeded,
+            ..expiry("approvals", "expires", past, APPROVAL)
+        },
         Expiry { removal: Removal::DeleteUnshared, ..expiry("delegations", "ends", past, BODY) },
         expiry("logins", "ends", now - Duration::days(1), BODY),
         // As long as its delegation, since a call may still wait to be decided when that ends.
@@ -119,6 +125,7 @@ impl Expiry {
             Removal::Delete
             | Removal::DeleteIdle
             | Removal::DeleteUnshared
+            | Removal::DeleteUnneeded
             | Removal::DeleteOldest => {
                 format!("DELETE FROM {table} WHERE {in_batch}")
             }
@@ -138,6 +145,14 @@ impl Expiry {
                 "AND NOT EXISTS (SELECT 1 FROM {} WHERE delegation_id = {table}.id) \
                  ORDER BY {column}",
                 dialect.table("login_tasks")
+            ),
+            Removal::DeleteUnneeded => format!(
+                "AND NOT EXISTS (SELECT 1 FROM {} WHERE approval_id = {table}.id)
+                 AND NOT (state = 'rejected' AND EXISTS
+                 (SELECT 1 FROM {} WHERE id = {table}.delegation_id AND ends > $1))
+                 ORDER BY {column}",
+                dialect.table("standing_approvals"),
+                dialect.table("delegations")
             ),
             Removal::EraseShown => format!("AND shown IS NOT NULL ORDER BY {column}"),
             Removal::DeleteOldest => format!(

@@ -8,6 +8,7 @@ on_each_engine!(
     it_ends_by_its_approver_its_user_a_revocation_or_a_reload,
     it_covers_only_the_same_destinations,
     it_does_not_come_back_with_a_revoked_agent,
+    in_a_long_task_neither_a_rejection_nor_a_revocation_is_lost_on_it,
     some_calls_can_have_none,
 );
 
@@ -93,6 +94,47 @@ async fn it_does_not_come_back_with_a_revoked_agent(engine: Engine) {
     assert!(
         w.use_cases().standing_approvals.given_with(&bundle, &approval).await.unwrap().is_none()
     );
+}
+
+async fn in_a_long_task_neither_a_rejection_nor_a_revocation_is_lost_on_it(engine: Engine) {
+    let files = Files::example()
+        .edit(ORDERS, "lease =", "standing_approval = '20d'\nlease =")
+        .edit(AGENTS, r#"delegation_ttl = "24h""#, "delegation_ttl = '30d'");
+    let w = World::with(engine, files).await;
+    let first = w.exchange("support-bot", ask(&w.user(json!({})), &["orders"])).await.unwrap();
+    let sub_agents_token = async || {
+        let renewal = ExchangeParameters {
+            delegation_id: first.claims.delegation_id.clone(),
+            ..ask(&w.user(json!({})), &["orders"])
+        };
+        let parent = w.exchange("support-bot", renewal).await.unwrap();
+        w.derive("refund-bot", &parent.token, &["orders"]).await
+    };
+    let token = sub_agents_token().await;
+    let rejected = w.held(&refund(&token, 8000, "rejected")).await;
+    w.decide(&rejected, false).await.unwrap();
+    let id = w.held(&refund(&token, 6000, "first")).await;
+    w.answer_as("sam", &id, ApproveStanding).await.unwrap();
+
+    // Past the end of both approvals, and their retention.
+    w.clock.advance("10d");
+    w.sweep().await;
+    let token = sub_agents_token().await;
+    assert_eq!(w.answer(&refund(&token, 8000, "again")).await, "approval-required");
+    assert_eq!(w.answer(&refund(&token, 7000, "other")).await, "allow");
+
+    w.revoke(Target::Agent, "refund-bot").await;
+    w.clock.advance("1s");
+    assert_eq!(
+        w.answer(&refund(&sub_agents_token().await, 7001, "late")).await,
+        "approval-required"
+    );
+
+    w.clock.advance("27d");
+    w.sweep().await;
+    for id in [rejected, id] {
+        assert!(w.shared().ledger.approval(&id).await.unwrap().is_none());
+    }
 }
 
 /// A token for mail, of a task that has seen both private data and untrusted content.
