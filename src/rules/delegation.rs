@@ -319,7 +319,9 @@ fn widest_of_user<'a>(
     let Some(delegation) = renews else {
         return Ok(Widest { claims, backends: None, dependencies });
     };
-    if delegation.user != token.user.id || delegation.agent != request.agent.name {
+    let is_own = delegation.user == token.user.id && delegation.agent == request.agent.name;
+    // Logins put its end off, and limits or a sub-agent's stop would lapse at the old one.
+    if !is_own || delegation.is_of_logins {
         return Err(unknown_delegation());
     }
     if delegation.ends <= now {

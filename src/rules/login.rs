@@ -151,11 +151,10 @@ impl Rule for Redeem {
 
     fn decide(self, mut rows: Rows, now: Time, changes: &mut Vec<Change>) -> Self::Reply {
         let mut login = *rows.login.take().ok_or(NotRedeemed::Ended)?;
-        // The bundle may have shortened it since.
-        if login.is_redeemed() {
-            login.ends = login.ends.min(login.created + self.ttl);
-        }
-        if login.ends <= now {
+        // The bundle may have shortened it since. That is not stored, because a revocation lasts
+        // until the stored end, and must outlast the tokens from before.
+        let cut_off = if login.is_redeemed() { login.created + self.ttl } else { Time::NEVER };
+        if login.ends.min(cut_off) <= now {
             return Err(NotRedeemed::Ended);
         }
         if let Some(revocation) = Dependency::first_ended(&login.dependencies(), &rows.revocations)
@@ -178,7 +177,7 @@ impl Rule for Redeem {
         changes.push(Change::log(entry, "issued", now));
         changes.extend(self.keeps.map(Change::KeepGroups));
         changes.push(Change::PutLogin(Box::new(login.clone())));
-        Ok((login, now))
+        Ok((Login { ends: login.ends.min(cut_off), ..login }, now))
     }
 }
 
@@ -269,5 +268,59 @@ impl Rule for StartFresh {
         let entry = AuditEntry { delegation_id: id, user, agent, exposure, ..self.entry };
         changes.push(Change::log(entry, "started-fresh", now));
         true
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    /// Uses the login's secret, and puts what that stores into the rows. Returns when the new
+    /// token must end.
+    fn redeem(rows: &mut Rows, ttl: Duration, now: Time) -> Option<Time> {
+        let login = *rows.login.clone().unwrap();
+        let rule = Redeem {
+            presented: login.current[0].clone(),
+            login,
+            next: now.0.to_string(),
+            lineage: "lineage".into(),
+            ttl,
+            fresh_delegation_id: "shared".into(),
+            keeps: None,
+            entry: AuditEntry::default(),
+        };
+        let read = Rows {
+            login: rows.login.clone(),
+            delegation: rows.delegation.clone(),
+            ..Rows::default()
+        };
+        let mut changes = Vec::new();
+        let reply = rule.decide(read, now, &mut changes);
+        for change in changes {
+            match change {
+                Change::PutLogin(login) => rows.login = Some(login),
+                Change::AddDelegation(delegation) => rows.delegation = Some(delegation),
+                _ => {}
+            }
+        }
+        reply.ok().map(|(login, _)| login.ends)
+    }
+
+    #[test]
+    fn a_shortened_login_ends_early_but_keeps_the_end_that_its_older_tokens_have() {
+        let login = json!({
+            "key": "", "id": "", "client_id": "", "client_name": "", "agent": "", "issuer": "",
+            "user": User::default(), "signed_in": 0, "resource": "", "backends": [], "scopes": [],
+            "created": 0, "ends": 1, "code_terms": { "challenge": "", "redirect_uri": "" },
+            "delegation_id": "", "current": ["code"], "previous": [], "rotated": 0,
+        });
+        let mut rows = Rows { login: serde_json::from_value(login).unwrap(), ..Rows::default() };
+
+        assert_eq!(redeem(&mut rows, Duration(900), Time(0)), Some(Time(900)));
+        assert_eq!(redeem(&mut rows, Duration(100), Time(99)), Some(Time(100)));
+        assert_eq!(redeem(&mut rows, Duration(100), Time(100)), None);
+        assert_eq!(rows.login.unwrap().ends, Time(900));
     }
 }

@@ -13,7 +13,7 @@ use tokio::{sync::Mutex, time::Instant};
 use crate::{
     identity::{Keyring, Sealer},
     ledger::{self, Ledger, Listed, Page},
-    model::Time,
+    model::{self, Time},
     rules::{
         Read,
         pause::PauseSet,
@@ -25,6 +25,8 @@ use crate::{
 const MAX_SILENCE: Duration = Duration::from_secs(5);
 const REVOCATIONS_PER_READ: usize = 1000;
 const TRAIL_LENGTH: usize = 16;
+/// How long an expired revocation is kept, since a request checks its token as of its arrival.
+const KEPT_AFTER_EXPIRY: model::Duration = model::Duration::minutes(60);
 
 /// The revocations, pauses and signing keys in force, as of the last reading of the ledger.
 pub struct RevocationCache {
@@ -92,7 +94,7 @@ impl RevocationCache {
     }
 
     pub fn forget_expired(&self, now: Time) {
-        self.write().revocations.forget_expired(now);
+        self.write().revocations.forget_expired(now - KEPT_AFTER_EXPIRY);
     }
 
     /// Learns all that was committed before the call. Callers that wait together share one reading.

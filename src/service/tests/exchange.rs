@@ -253,3 +253,21 @@ async fn a_bound_token_is_refused_only_where_the_issuer_is_set_to() {
         assert_eq!(w.answer(&read(&w.token("orders").await)).await, "allow");
     }
 }
+
+#[tokio::test]
+async fn the_delegation_that_logins_share_cannot_be_renewed() {
+    let w = World::new(Engine::Sqlite).await;
+    let request = ask(&w.user(json!({})), &["orders"]);
+    let first = w.exchange("support-bot", request.clone()).await.unwrap();
+    let ledger = &w.shared().ledger;
+    let stored = ledger.read([Read::Delegation(first.claims.delegation_id)]).await.unwrap();
+
+    for (is_of_logins, expected) in [(false, "ok"), (true, "invalid_request")] {
+        let mut delegation = stored.delegation.clone().unwrap();
+        delegation.id = expected.into();
+        delegation.is_of_logins = is_of_logins;
+        ledger.run(vec![Change::AddDelegation(delegation)]).await.unwrap();
+        let renewal = ExchangeParameters { delegation_id: expected.into(), ..request.clone() };
+        assert_eq!(outcome(&w.exchange("support-bot", renewal).await), expected);
+    }
+}

@@ -27,6 +27,19 @@ async fn an_agent_revokes_its_token_and_all_below_it_but_nothing_above(engine: E
     );
 }
 
+#[tokio::test]
+async fn a_revocation_is_forgotten_only_long_after_its_token_has_expired() {
+    let w = World::new(Engine::Sqlite).await;
+    let issued = w.exchange("support-bot", ask(&w.user(json!({})), &["orders"])).await.unwrap();
+    w.service().revoke_token(&caller("support-bot"), &issued.token).await.unwrap();
+    let cache = &w.shared().revocation_cache;
+
+    for (minutes, is_known) in [(0, true), (59, true), (60, false)] {
+        cache.forget_expired(issued.claims.expires + Duration::minutes(minutes));
+        assert_eq!(cache.look(|it| it.find_for(&issued.claims).is_some()).ok(), Some(is_known));
+    }
+}
+
 async fn revoking_a_user_refuses_their_earlier_outside_tokens_too(engine: Engine) {
     let w = World::new(engine).await;
     let earlier = w.user(json!({}));
