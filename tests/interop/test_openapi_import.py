@@ -267,6 +267,16 @@ SHAPES = {
         {"name": "1"},
         {"name": "1", "id": "2"},
     ),
+    "a read-only member of an object that takes any name": (
+        api(body(record(a=record(id=SERVERS_ID, name=TEXT) | {"additionalProperties": TEXT}))),
+        {"a": {"other": "1"}},
+        {"a": {"id": "1"}},
+    ),
+    "an object of read-only members alone": (
+        api(body(record(a=record("id", id=SERVERS_ID)))),
+        {"a": {}},
+        {"a": {"id": "1"}},
+    ),
     "a schema that includes itself": (
         api(body(ref("Loop")), Loop={"type": "integer", "allOf": [ref("Loop")]}),
         {"body": 1},
@@ -293,6 +303,8 @@ UNUSABLE = {
     "leads nowhere": api(body(ref("Missing"))),
     "circle": api(body(ref("A")), A=ref("B"), B=ref("A")),
     "lacks its `name`": api({"parameters": [{"in": "query"}]}),
+    "`maximum` outside": api({"parameters": [parameter("a", "query") | {"maximum": 100}]}),
+    "neither true nor false": api({"parameters": [parameter("a", "query") | {"required": "yes"}]}),
     "formData": api({"parameters": [parameter("a", "formData")]}),
     "20000 keywords": api(body(ref("Wide")), Wide=WIDE),
     "cannot be used": api(body({"type": "file"})),

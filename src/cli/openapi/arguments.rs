@@ -104,6 +104,31 @@ fn parameters<'a>(
     Ok(parameters)
 }
 
+/// Refuses a parameter with a rule that would be lost, as one written for Swagger 2.0 has.
+fn check_rules(name: &str, parameter: &Json, schema: &Json) -> Result<(), String> {
+    const RULES: [&str; 10] = [
+        "enum",
+        "items",
+        "maxItems",
+        "maxLength",
+        "maximum",
+        "minItems",
+        "minLength",
+        "minimum",
+        "pattern",
+        "type",
+    ];
+    let name = quote(name);
+    let is_lost = |rule: &&&str| parameter.get(rule).is_some() && schema.get(rule).is_none();
+    if let Some(rule) = RULES.iter().find(is_lost) {
+        return Err(format!("the parameter {name} has `{rule}` outside its `schema`"));
+    }
+    match parameter.get("required") {
+        None | Some(Json::Bool(_)) => Ok(()),
+        Some(_) => Err(format!("`required` of the parameter {name} is neither true nor false")),
+    }
+}
+
 impl<'a> Builder<'a> {
     fn add_parameter(
         &mut self,
@@ -124,6 +149,7 @@ impl<'a> Builder<'a> {
         let in_content =
             || members(parameter, "content").find_map(|(_, media)| media.get("schema"));
         let schema = parameter.get("schema").or_else(in_content).unwrap_or(&ANYTHING);
+        check_rules(name, parameter, self.document.resolve(schema)?)?;
         let schema = described(self.schemas.convert(schema)?, parameter);
         self.add(place, name, schema, place == "path" || is_set(parameter, "required"))
     }

@@ -15,6 +15,10 @@ pub const MAX_PARTS: usize = 64;
 /// Keywords that check nothing, or that would mean something else in a schema that stands alone.
 const DROPPED: [&str; 6] = ["$id", "$schema", "discriminator", "example", "externalDocs", "xml"];
 
+/// Keywords with which an object takes names that its `properties` lack.
+const OPEN_ENDED: [&str; 3] =
+    ["additionalProperties", "patternProperties", "unevaluatedProperties"];
+
 /// Converts schemas, and gathers those that they refer to.
 pub struct Schemas<'a> {
     document: &'a Document<'a>,
@@ -56,6 +60,7 @@ impl<'a> Schemas<'a> {
             }
         }
         unrequire(&mut converted, &self.read_only_properties(schema));
+        self.forbid_read_only(&mut converted, schema);
         modernize_bounds(&mut converted);
         converted.retain(|keyword, value| keyword != "examples" || value.as_array().is_some());
         // The discriminator tells the branches apart, which therefore often overlap.
@@ -90,6 +95,18 @@ impl<'a> Schemas<'a> {
     /// A property that only responses have.
     pub fn is_read_only(&self, schema: &'a Json) -> bool {
         self.parts(schema).any(|part| is_set(part, "readOnly"))
+    }
+
+    /// Leaving a property out refuses it only if the object takes no names but those that remain.
+    fn forbid_read_only(&self, converted: &mut Object, schema: &'a Json) {
+        let Some(Json::Object(properties)) = converted.get_mut("properties") else { return };
+        let takes_others = |part: &Json| {
+            OPEN_ENDED.iter().filter_map(|it| part.get(it)).any(|it| *it != Json::Bool(false))
+        };
+        if properties.is_empty() || self.parts(schema).any(takes_others) {
+            let read_only = members(schema, "properties").filter(|(_, it)| self.is_read_only(it));
+            properties.extend(read_only.map(|(name, _)| (name.clone(), Json::Bool(false))));
+        }
     }
 
     fn read_only_properties(&self, schema: &'a Json) -> BTreeSet<&'a str> {
