@@ -5,8 +5,9 @@ import { Connection, type ConnectionOptions } from "./connection.js";
 import { basic, bearer, type Credentials, type TokenSource } from "./credentials.js";
 import { Delegation } from "./delegation.js";
 import { Grant } from "./grant.js";
+import { refuseUnknown } from "./options.js";
 import { completeRetry, type Retry } from "./retry.js";
-import { formOf, type Terms } from "./terms.js";
+import { formOf, TERM_NAMES, type Terms } from "./terms.js";
 import { type Abortable, unlessAborted } from "./waiting.js";
 
 export interface AgentOptions extends ConnectionOptions {
@@ -48,6 +49,7 @@ export class Agent {
    * scope `offline_access`.
    */
   async delegate(subjectToken: TokenSource, options: DelegateOptions): Promise<Delegation> {
+    refuseUnknown(options, [...TERM_NAMES, "delegationId", "task", "signal"]);
     const { delegationId, task, signal } = options;
     if (delegationId === "") {
       throw new TypeError("delegationId is empty; leave it out to start a new delegation");
@@ -63,12 +65,13 @@ export class Agent {
   }
 
   /** Resumes an offline delegation from its stored `refreshToken`. */
-  async resume(refreshToken: string, { signal }: Abortable = {}): Promise<Delegation> {
+  async resume(refreshToken: string, options: Abortable = {}): Promise<Delegation> {
+    refuseUnknown(options, ["signal"]);
     if (!refreshToken) {
       throw new TypeError("refreshToken is empty; only the scope offline_access gives one");
     }
     const asked = new URLSearchParams({ refresh_token: refreshToken });
-    return this.#begin(new Grant(this.#connection, "", asked), signal);
+    return this.#begin(new Grant(this.#connection, "", asked), options.signal);
   }
 
   /** Ends the requests in flight. Later ones fail. */

@@ -7,7 +7,8 @@ import { ApprovalRequiredError, onlyProblem } from "./errors.js";
 import type { Grant } from "./grant.js";
 import { fromJson, type JsonObject } from "./json.js";
 import type { ApprovalReply, ToolsReply } from "./messages.js";
-import { formOf, type Terms } from "./terms.js";
+import { refuseUnknown } from "./options.js";
+import { formOf, TERM_NAMES, type Terms } from "./terms.js";
 import { traceHeaders } from "./trace.js";
 import { type Abortable, sleep, unlessAborted } from "./waiting.js";
 
@@ -117,6 +118,7 @@ export class Delegation {
 
   /** A narrower token, which a sub-agent passes to its own `delegate`. */
   async handOver(options: Terms & Abortable): Promise<string> {
+    refuseUnknown(options, [...TERM_NAMES, "signal"]);
     return unlessAborted(this.#grant.handOver(formOf(options)), options.signal);
   }
 

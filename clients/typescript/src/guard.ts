@@ -8,10 +8,11 @@ import type { Call } from "./call.js";
 import { Connection, type ConnectionOptions } from "./connection.js";
 import { basic } from "./credentials.js";
 import type { Json, JsonObject } from "./json.js";
+import { refuseUnknown } from "./options.js";
 import { convertArguments } from "./parameters.js";
 import { errorReport, isVerdict, successReport } from "./result.js";
 import { type Handler, Run, type ToolHooks } from "./run.js";
-import { MismatchError, type Signature, toolDifferences } from "./verify.js";
+import { MismatchError, type Signature, toolDifferences, unusedHooks } from "./verify.js";
 import type { Abortable } from "./waiting.js";
 
 export interface GuardOptions extends ConnectionOptions {
@@ -40,6 +41,8 @@ export class Guard {
   readonly backend: Backend;
   /** @internal The tools that `verify` compares, by name. */
   readonly signatures = new Map<string, Signature>();
+  /** @internal The names that `guardServer` was given callbacks for. */
+  readonly hooked = new Set<string>();
 
   constructor(url: string, backend: string, options: GuardOptions) {
     if (!backend || !options.secret) {
@@ -60,7 +63,9 @@ export class Guard {
     name: string,
     ...rest: [ToolFunction<never>] | [ToolOptions, ToolFunction<never>]
   ): GuardedTool {
-    const { parameters, facts, didItHappen }: ToolOptions = rest.length === 2 ? rest[0] : {};
+    const given: ToolOptions = rest.length === 2 ? rest[0] : {};
+    refuseUnknown(given, ["parameters", "facts", "didItHappen"]);
+    const { parameters, facts, didItHappen } = given;
     const run = rest.at(-1) as ToolFunction<unknown>;
     checkToolFunction(name, run);
     const { log } = this.backend.connection;
@@ -105,6 +110,7 @@ export class Guard {
   async verify({ allowUnguarded = false, signal }: VerifyOptions = {}): Promise<void> {
     const declared = await this.backend.listTools({ declared: true }, { signal });
     const differences = await toolDifferences(this.signatures, declared, allowUnguarded);
+    differences.push(...unusedHooks(this.hooked, declared));
     if (differences.length > 0) {
       throw new MismatchError(differences);
     }

@@ -24,7 +24,21 @@ export function fromJson(text: string): Json {
  * an object and any other iterable as an array. Throws where `JSON.stringify` would lose a value.
  */
 export function toJson(value: unknown): string {
-  const text = stringify(value ?? null, (_name, member) => writable(member));
+  return write(value, (_name, member) => writable(member));
+}
+
+/** As `toJson`, but throws for a member that is `undefined`, which that leaves out. */
+export function toCompleteJson(value: unknown): string {
+  return write(value, (name, member) => {
+    if (member === undefined) {
+      throw new TypeError(`${name} is undefined; give it a value or leave it out`);
+    }
+    return writable(member);
+  });
+}
+
+function write(value: unknown, replacer: (name: string, member: unknown) => unknown): string {
+  const text = stringify(value ?? null, replacer);
   if (text === undefined) {
     throw new TypeError(`JSON has no ${typeof value}`);
   }

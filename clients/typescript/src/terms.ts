@@ -1,6 +1,6 @@
 /** What a token is asked for. */
 
-import { toJson } from "./json.js";
+import { toCompleteJson } from "./json.js";
 
 export interface Terms {
   /** The backends that the token is for. */
@@ -12,6 +12,8 @@ export interface Terms {
   /** The longest that one token lives. It is cut to whole seconds. */
   ttlMs?: number | undefined;
 }
+
+export const TERM_NAMES = ["backends", "scope", "limits", "ttlMs"] as const;
 
 /** The terms as parameters of `/oauth/token`. */
 export function formOf({ backends, scope, limits, ttlMs }: Terms): URLSearchParams {
@@ -30,7 +32,7 @@ export function formOf({ backends, scope, limits, ttlMs }: Terms): URLSearchPara
     form.set("scope", scope);
   }
   if (limits !== undefined) {
-    form.set("authorization_details", toJson(limits));
+    form.set("authorization_details", toCompleteJson(limits));
   }
   if (ttlMs !== undefined) {
     form.set("ttl", String(Math.floor(ttlMs / 1000)));

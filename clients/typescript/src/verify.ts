@@ -44,6 +44,15 @@ export async function toolDifferences(
   return differences;
 }
 
+/** Facts under a misspelt name would never be sent, and a `forbid` may depend on them. */
+export function unusedHooks(hooked: Iterable<string>, declared: readonly ListedTool[]): string[] {
+  const names = declared.map((tool) => tool.name);
+  const fault = "it has a callback, but the bundle has no such tool";
+  return [...hooked]
+    .filter((name) => !names.includes(name))
+    .map((name) => `${name}: ${fault}${didYouMean(name, names)}`);
+}
+
 async function parameterDifferences(tool: ListedTool, signature: Signature): Promise<string[]> {
   const own = signature.parameters && (await jsonSchemaOf(signature.parameters));
   const differences = own ? schemaDifferences(fromJson(tool.input_schema_json), own) : [];

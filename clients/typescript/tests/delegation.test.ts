@@ -89,6 +89,23 @@ test("an empty restriction does not mean none, and an empty step is no key", asy
   await expect(refund(delegation, 1, REFUND, { task: "" })).rejects.toThrow(TypeError);
 });
 
+test("a restriction is never dropped for being misspelt or undefined", async () => {
+  const { agent, userToken, delegation } = await refunds();
+  const limit = { type: "tool_call", actions: ["orders/refund_order"] };
+  for (const [slip, message] of [
+    [{ scopes: ["orders:read"] }, "scopes is not one of the options; did you mean scope?"],
+    [{ ttl: 60 }, "ttl is not one of the options; did you mean ttlMs?"],
+    [{ limits: [{ ...limit, max_calls: undefined }] }, "max_calls is undefined"],
+    [{ limits: [{ ...limit, one_of: { order_id: undefined } }] }, "order_id is undefined"],
+  ] as const) {
+    const terms = { ...ORDERS, ...slip };
+    await expect(agent.delegate(userToken, terms)).rejects.toThrow(message);
+    await expect(delegation.handOver(terms)).rejects.toThrow(message);
+  }
+  const narrower = { signal: undefined, scope: "orders:read" };
+  await expect(agent.resume("a refresh token", narrower)).rejects.toThrow("scope is not one");
+});
+
 test.each([
   [undefined, 2],
   ["offline_access", 1],

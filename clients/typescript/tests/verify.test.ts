@@ -1,9 +1,11 @@
+import { McpServer } from "@modelcontextprotocol/server";
 import { expect, test } from "vitest";
 import { z } from "zod";
 import * as mini from "zod/mini";
 import { z as z3 } from "zod/v3";
 
 import { type Json, MismatchError } from "../src/index.js";
+import { guardServer } from "../src/mcp/server.js";
 import { schemaDifferences } from "../src/schemas.js";
 import { jsonSchemaOf } from "../src/standard-schema.js";
 import { scene } from "./support/scene.js";
@@ -38,6 +40,21 @@ test("verify can allow tools that another program guards", async () => {
   const { guard } = await scene();
   guard.tool("get_order", { parameters: z.object({ order_id: z.string() }) }, () => 1);
   await expect(guard.verify({ allowUnguarded: true })).resolves.toBeUndefined();
+});
+
+test("verify names a server's callback that no tool would use", async () => {
+  const { guard } = await scene();
+  guardServer(new McpServer({ name: "orders", version: "1" }), guard, {
+    facts: { get_order: () => [], get_ordr: () => [] },
+    didItHappen: { "orders/refund_order": () => undefined },
+  });
+  const fault = "it has a callback, but the bundle has no such tool";
+  await expect(guard.verify({ allowUnguarded: true })).rejects.toMatchObject({
+    differences: [
+      `get_ordr: ${fault}; did you mean get_order?`,
+      `orders/refund_order: ${fault}; did you mean refund_order?`,
+    ],
+  });
 });
 
 /** The differences in a required argument `a`. */

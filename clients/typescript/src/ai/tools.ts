@@ -6,6 +6,7 @@ import type { Send } from "../caller.js";
 import type { Delegation, Tool } from "../delegation.js";
 import { makeProblem, outcomeUnknown, ProblemError, ROUNDED } from "../errors.js";
 import { mayBeRounded, toJson } from "../json.js";
+import { refuseUnknown } from "../options.js";
 import type { Abortable } from "../waiting.js";
 import { outputOf, problemText, resultText, toModelOutput } from "./answers.js";
 import { type Checkpoints, checkpointsFor, isResumed, type Save, stepOf } from "./history.js";
@@ -59,6 +60,7 @@ export async function toolsOf(
   send: Send<unknown>,
   options: ToolsOptions,
 ): Promise<ToolSet> {
+  refuseUnknown(options, ["task", "save", "approvalTimeoutMs", "onApproval", "signal"]);
   if (!options.task) {
     throw new TypeError("give a task, or unrelated calls would share a key");
   }

@@ -2,6 +2,8 @@
 
 import { onlyProblem } from "../errors.js";
 import type { Guard } from "../guard.js";
+import { isObject } from "../json.js";
+import { refuseUnknown } from "../options.js";
 import type { ToolHooks } from "../run.js";
 import { asSdkServer, replaceToolHandlers, type SdkHandler, senderOf, watchTools } from "./sdk.js";
 import { ToolCall } from "./tool-call.js";
@@ -9,8 +11,8 @@ import { asRpcError } from "./wire.js";
 
 /** The callbacks of `guard.tool`, by tool name. */
 export interface ServerHooks {
-  facts?: Readonly<Record<string, ToolHooks["facts"]>>;
-  didItHappen?: Readonly<Record<string, ToolHooks["didItHappen"]>>;
+  facts?: Readonly<Record<string, NonNullable<ToolHooks["facts"]>>>;
+  didItHappen?: Readonly<Record<string, NonNullable<ToolHooks["didItHappen"]>>>;
 }
 
 /**
@@ -24,8 +26,12 @@ export function guardServer<Server extends { server: object; registerTool: unkno
   hooks: ServerHooks = {},
 ): Server {
   const sdk = asSdkServer(server);
-  const facts = new Map(Object.entries(hooks.facts ?? {}));
-  const didItHappen = new Map(Object.entries(hooks.didItHappen ?? {}));
+  refuseUnknown(hooks, ["facts", "didItHappen"]);
+  const facts = byTool("facts", hooks.facts);
+  const didItHappen = byTool("didItHappen", hooks.didItHappen);
+  for (const name of [...facts.keys(), ...didItHappen.keys()]) {
+    guard.hooked.add(name);
+  }
   replaceToolHandlers(sdk, {
     call(request, context) {
       const name = request.params?.name ?? "";
@@ -40,6 +46,15 @@ export function guardServer<Server extends { server: object; registerTool: unkno
     }
   });
   return server;
+}
+
+/** A function or a `Map` in the table's place has no members, and would pass for no callbacks. */
+function byTool<Hook>(name: string, table: Readonly<Record<string, Hook>> = {}): Map<string, Hook> {
+  const isTable = isObject(table) && !(table instanceof Map);
+  if (!isTable || Object.values(table).some((hook) => typeof hook !== "function")) {
+    throw new TypeError(`${name} must be an object of functions, by tool name`);
+  }
+  return new Map(Object.entries(table));
 }
 
 function filteredByToken(unfiltered: SdkHandler, guard: Guard): SdkHandler {
