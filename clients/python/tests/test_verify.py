@@ -295,6 +295,20 @@ def test_it_covers_the_tools_of_an_mcp_server(guard):
     assert differences(guard) == []
 
 
+def test_a_servers_callback_that_no_tool_would_use_is_named(guard):
+    facts = {"get_order": list, "get_ordr": list}
+    GuardedServer(guard, "orders", facts=facts, did_it_happen={"orders/refund_order": bool})
+
+    with pytest.raises(perpro.VerifyError) as raised:
+        guard.verify(allow_unguarded=True)
+
+    fault = "it has a callback, but the bundle has no such tool"
+    assert raised.value.differences == [
+        f"get_ordr: {fault}; did you mean get_order?",
+        f"orders/refund_order: {fault}; did you mean refund_order?",
+    ]
+
+
 def test_a_server_that_is_too_old_is_named(guard, proxy):
     # Such a server does not know the field `declared`, and so reads an empty request.
     proxy.rewrites = lambda request: b""

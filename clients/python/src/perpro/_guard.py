@@ -54,6 +54,8 @@ class Guard:
         self._functions: dict[str, Function] = {}
         # Each `GuardedServer` adds a way to list its tools.
         self._servers: list[Callable[[], list[tuple[str, Accepted]]]] = []
+        # The names that a `GuardedServer` was given callbacks for.
+        self._hooked: set[str] = set()
 
     @overload
     def tool(self, function: _AsyncFunction, /) -> _AsyncGuarded: ...
@@ -141,11 +143,13 @@ class Guard:
 
         `allow_unguarded` lets the bundle have more tools, as when other processes serve them.
         """
-        run_blocking(verify(BLOCKING, self._backend, self._accepted(), allow_unguarded))
+        run_blocking(
+            verify(BLOCKING, self._backend, self._accepted(), self._hooked, allow_unguarded)
+        )
 
     async def verify_async(self, *, allow_unguarded: bool = False) -> None:
         """`verify`, for asyncio."""
-        await verify(ASYNCIO, self._backend, self._accepted(), allow_unguarded)
+        await verify(ASYNCIO, self._backend, self._accepted(), self._hooked, allow_unguarded)
 
     def _accepted(self) -> list[tuple[str, Accepted]]:
         tools = [(name, of_function(function)) for name, function in self._functions.items()]

@@ -22,10 +22,17 @@ class VerifyError(Exception):
 
 
 async def verify(
-    io: Io, backend: Backend, tools: list[tuple[str, Accepted]], allow_unguarded: bool
+    io: Io,
+    backend: Backend,
+    tools: list[tuple[str, Accepted]],
+    hooked: set[str],
+    allow_unguarded: bool,
 ) -> None:
     schemas = {tool.name: tool.input_schema_json for tool in await backend.declared_tools(io)}
     differences = list(_differences(tools, schemas))
+    # Facts under a misspelt name would never be sent, and a `forbid` may depend on them.
+    for name in sorted(hooked - schemas.keys()):
+        differences.append(f"{name}: it has a callback, but {_no_such_tool(name, schemas)}")
     if not allow_unguarded:
         unguarded = sorted(schemas.keys() - {name for name, _ in tools})
         differences += [f"{name}: the bundle has it, but nothing guards it" for name in unguarded]
@@ -39,6 +46,10 @@ def _differences(tools: Iterable[tuple[str, Accepted]], schemas: dict[str, str])
             for difference in compare_arguments(from_json(schemas[name]), accepted):
                 yield f"{name}: {difference}"
         else:
-            close = difflib.get_close_matches(name, schemas, n=1)
-            hint = f"; did you mean {close[0]}?" if close else ""
-            yield f"{name}: the bundle has no such tool{hint}"
+            yield f"{name}: {_no_such_tool(name, schemas)}"
+
+
+def _no_such_tool(name: str, declared: Iterable[str]) -> str:
+    close = difflib.get_close_matches(name, declared, n=1)
+    hint = f"; did you mean {close[0]}?" if close else ""
+    return f"the bundle has no such tool{hint}"

@@ -59,6 +59,7 @@ class GuardedServer(MCPServer[Any]):
         self._did_it_happen = did_it_happen or {}
         self.middleware.append(self._filter_tools)
         guard._servers.append(self._accepted)
+        guard._hooked.update(self._facts, self._did_it_happen)
 
     def add_tool(self, fn: Callable[..., Any], *arguments: Any, **options: Any) -> None:
         """As in `MCPServer`, but raises `TypeError` for a generator."""
