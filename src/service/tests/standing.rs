@@ -98,37 +98,30 @@ async fn it_does_not_come_back_with_a_revoked_agent(engine: Engine) {
 
 async fn in_a_long_task_neither_a_rejection_nor_a_revocation_is_lost_on_it(engine: Engine) {
     let files = Files::example()
+        .policy(r#"permit (principal is Agent, action == Action::"delegate", resource);"#)
         .edit(ORDERS, "lease =", "standing_approval = '20d'\nlease =")
         .edit(AGENTS, r#"delegation_ttl = "24h""#, "delegation_ttl = '30d'");
     let w = World::with(engine, files).await;
     let first = w.exchange("support-bot", ask(&w.user(json!({})), &["orders"])).await.unwrap();
-    let sub_agents_token = async || {
-        let renewal = ExchangeParameters {
-            delegation_id: first.claims.delegation_id.clone(),
-            ..ask(&w.user(json!({})), &["orders"])
-        };
-        let parent = w.exchange("support-bot", renewal).await.unwrap();
-        w.derive("refund-bot", &parent.token, &["orders"]).await
-    };
-    let token = sub_agents_token().await;
-    let rejected = w.held(&refund(&token, 8000, "rejected")).await;
+    let middle = w.derive("refund-bot", &first.token, &["orders"]).await;
+    let handed_back = w.derive("support-bot", &middle, &["orders"]).await;
+    let rejected = w.held(&refund(&first.token, 8000, "rejected")).await;
     w.decide(&rejected, false).await.unwrap();
-    let id = w.held(&refund(&token, 6000, "first")).await;
+    let id = w.held(&refund(&handed_back, 6000, "first")).await;
     w.answer_as("sam", &id, ApproveStanding).await.unwrap();
 
     // Past the end of both approvals, and their retention.
     w.clock.advance("10d");
     w.sweep().await;
-    let token = sub_agents_token().await;
+    let renewal = ExchangeParameters {
+        delegation_id: first.claims.delegation_id,
+        ..ask(&w.user(json!({})), &["orders"])
+    };
+    let token = w.exchange("support-bot", renewal).await.unwrap().token;
     assert_eq!(w.answer(&refund(&token, 8000, "again")).await, "approval-required");
     assert_eq!(w.answer(&refund(&token, 7000, "other")).await, "allow");
-
     w.revoke(Target::Agent, "refund-bot").await;
-    w.clock.advance("1s");
-    assert_eq!(
-        w.answer(&refund(&sub_agents_token().await, 7001, "late")).await,
-        "approval-required"
-    );
+    assert_eq!(w.answer(&refund(&token, 7001, "late")).await, "approval-required");
 
     w.clock.advance("27d");
     w.sweep().await;
