@@ -272,6 +272,14 @@ SHAPES = {
         {"a": {"other": "1"}},
         {"a": {"id": "1"}},
     ),
+    "a read-only member of an object that another part opens": (
+        api(
+            body(record(a={"allOf": [ref("Thing"), {"additionalProperties": TEXT}]})),
+            Thing=record(id=SERVERS_ID, name=TEXT),
+        ),
+        {"a": {"other": "1"}},
+        {"a": {"id": "1"}},
+    ),
     "an object of read-only members alone": (
         api(body(record(a=record("id", id=SERVERS_ID)))),
         {"a": {}},

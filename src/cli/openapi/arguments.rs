@@ -104,23 +104,29 @@ fn parameters<'a>(
     Ok(parameters)
 }
 
-/// Refuses a parameter with a rule that would be lost, as one written for Swagger 2.0 has.
+/// The keywords that Swagger 2.0 has on a parameter itself, and OpenAPI 3 in its `schema`.
+const SWAGGER_RULES: [&str; 14] = [
+    "enum",
+    "exclusiveMaximum",
+    "exclusiveMinimum",
+    "items",
+    "maxItems",
+    "maxLength",
+    "maximum",
+    "minItems",
+    "minLength",
+    "minimum",
+    "multipleOf",
+    "pattern",
+    "type",
+    "uniqueItems",
+];
+
+/// Refuses a parameter with a rule that would be lost.
 fn check_rules(name: &str, parameter: &Json, schema: &Json) -> Result<(), String> {
-    const RULES: [&str; 10] = [
-        "enum",
-        "items",
-        "maxItems",
-        "maxLength",
-        "maximum",
-        "minItems",
-        "minLength",
-        "minimum",
-        "pattern",
-        "type",
-    ];
     let name = quote(name);
-    let is_lost = |rule: &&&str| parameter.get(rule).is_some() && schema.get(rule).is_none();
-    if let Some(rule) = RULES.iter().find(is_lost) {
+    let is_lost = |rule: &&str| parameter.get(rule).is_some_and(|it| schema.get(rule) != Some(it));
+    if let Some(rule) = SWAGGER_RULES.into_iter().find(is_lost) {
         return Err(format!("the parameter {name} has `{rule}` outside its `schema`"));
     }
     match parameter.get("required") {

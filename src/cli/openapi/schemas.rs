@@ -59,7 +59,9 @@ impl<'a> Schemas<'a> {
                 converted.insert(keyword.clone(), self.convert_keyword(keyword, value)?);
             }
         }
-        unrequire(&mut converted, &self.read_only_properties(schema));
+        if keywords.contains_key("required") || keywords.contains_key("allOf") {
+            unrequire(&mut converted, &self.read_only_names(schema));
+        }
         self.forbid_read_only(&mut converted, schema);
         modernize_bounds(&mut converted);
         converted.retain(|keyword, value| keyword != "examples" || value.as_array().is_some());
@@ -99,21 +101,27 @@ impl<'a> Schemas<'a> {
 
     /// Leaving a property out refuses it only if the object takes no names but those that remain.
     fn forbid_read_only(&self, converted: &mut Object, schema: &'a Json) {
-        let Some(Json::Object(properties)) = converted.get_mut("properties") else { return };
+        // A bare reference leaves that to its target.
+        if converted.keys().all(|keyword| keyword == "$ref") {
+            return;
+        }
+        let is_emptied = converted.get("properties") == Some(&Json::Object(Object::new()));
         let takes_others = |part: &Json| {
             OPEN_ENDED.iter().filter_map(|it| part.get(it)).any(|it| *it != Json::Bool(false))
         };
-        if properties.is_empty() || self.parts(schema).any(takes_others) {
-            let read_only = members(schema, "properties").filter(|(_, it)| self.is_read_only(it));
-            properties.extend(read_only.map(|(name, _)| (name.clone(), Json::Bool(false))));
+        if !is_emptied && !self.parts(schema).any(takes_others) {
+            return;
+        }
+        for name in self.read_only_names(schema) {
+            let properties = converted.entry("properties".into());
+            if let Json::Object(properties) = properties.or_insert(Json::Object(Object::new())) {
+                properties.insert(name.to_owned(), Json::Bool(false));
+            }
         }
     }
 
-    fn read_only_properties(&self, schema: &'a Json) -> BTreeSet<&'a str> {
-        // A bare reference requires nothing itself.
-        let parts =
-            self.parts(schema).filter(|_| schema.get("required").or(schema.get("allOf")).is_some());
-        let properties = parts.flat_map(|part| members(part, "properties"));
+    fn read_only_names(&self, schema: &'a Json) -> BTreeSet<&'a str> {
+        let properties = self.parts(schema).flat_map(|part| members(part, "properties"));
         properties.filter(|(_, it)| self.is_read_only(it)).map(|(name, _)| name.as_str()).collect()
     }
 
