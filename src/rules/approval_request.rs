@@ -87,7 +87,10 @@ impl ApprovalRequest {
         let key = self.standing.as_ref().and_then(|terms| terms.key(&self.reasons, needed).ok());
         if let Some(key) = key {
             reads.push(Read::StandingApprovals(StandingQuery::Key(key)));
-            reads.push(Read::Rejections(claims.delegation_id.clone()));
+            reads.push(Read::Rejections {
+                delegation_id: claims.delegation_id.clone(),
+                fingerprint: self.fingerprint.clone(),
+            });
         }
         reads
     }
@@ -165,7 +168,7 @@ impl ApprovalRequest {
     /// The id of a standing approval whose approver could have approved this very call.
     fn find_standing(&self, rows: &Rows, now: Time) -> Option<String> {
         // A new key must not get a call past a person's no.
-        if rows.rejected_fingerprints.contains(&self.fingerprint) {
+        if rows.rejections.iter().any(|it| it.metadata.fingerprint == self.fingerprint) {
             return None;
         }
         let mut in_force =
@@ -217,6 +220,22 @@ impl ApprovalRequest {
             },
         }
     }
+}
+
+/// Refuses a call that a person has rejected, though it no longer needs approval. Its reasons may
+/// lapse while it waits, as a repeat's do, and the agent repeats it after any verdict.
+pub(super) fn check_not_rejected(
+    claims: &TokenClaims,
+    fingerprint: &str,
+    key: &str,
+    rows: &Rows,
+    now: Time,
+) -> Result<(), Problem> {
+    let is_of_this_call = |approval: &&Approval| {
+        approval.binding == Binding::new(claims, fingerprint, key, &approval.metadata.reasons).hash
+    };
+    let mut in_force = rows.rejections.iter().filter(|approval| now < approval.expires);
+    in_force.find(is_of_this_call).map_or(Ok(()), |approval| Err(rejected(approval)))
 }
 
 /// Makes an approval usable again, after an attempt that had no effect.

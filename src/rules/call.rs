@@ -7,7 +7,7 @@
 use super::{
     Change, Lock, Owner, Read, Rows, Rule,
     approval::UsedApproval,
-    approval_request::{ApprovalContext, ApprovalRequest, Consent},
+    approval_request::{self, ApprovalContext, ApprovalRequest, Consent},
     attempt::{Attempt, AttemptEnd},
     decision::{CallDescription, DecidedCall, Decision, Lease, References},
     exposure::ExposingCall,
@@ -174,7 +174,7 @@ impl<'a> Steps<'a> {
         let record = rows.awaited_record.take().map(|record| *record).or(rows.record.take());
         let permitted_tool = call.verdict.as_ref().ok().map(|it| it.tool.id.as_str());
         let recorded_tool = record.as_ref().map(|record| record.tool.clone());
-        let mut labels = call.verdict.as_ref().map(|it| it.tool.labels).unwrap_or_default();
+        let mut labels = call.labels;
         let references = References::default();
         let mut steps =
             Self { call, delegation, rows, now, references, over_budget: None, changes };
@@ -224,7 +224,10 @@ impl<'a> Steps<'a> {
         }
         let approval = match &permitted.approval {
             Some(request) => self.use_approval(request)?,
-            None => None,
+            None => {
+                self.check_not_rejected()?;
+                None
+            }
         };
 
         let meters = std::mem::take(&mut self.rows.meters);
@@ -326,10 +329,12 @@ impl<'a> Steps<'a> {
         let approval = match (&permitted.approval, old.approval) {
             (Some(request), Some(held)) if request.is_covered_by(&held) => Some(held),
             (Some(request), _) => self.use_approval(request)?,
-            (None, held) => held,
+            (None, held) => {
+                self.check_not_rejected()?;
+                held
+            }
         };
         let record = IdempotencyRecord {
-            actors: self.call.claims.logged_actors(),
             labels: old.labels | permitted.tool.labels,
             lease: permitted.tool.lease,
             attempt_id: attempt_id.to_owned(),
@@ -378,6 +383,15 @@ impl<'a> Steps<'a> {
                 Err(problem)
             }
         }
+    }
+
+    /// For a call that needs no approval now.
+    fn check_not_rejected(&mut self) -> Result<(), Problem> {
+        let JudgedCall { claims, idempotency, .. } = self.call;
+        let Some(Idempotency { fingerprint, .. }) = idempotency else { return Ok(()) };
+        let key = Idempotency::given_key(idempotency.as_ref());
+        approval_request::check_not_rejected(claims, fingerprint, key, self.rows, self.now)
+            .inspect_err(|problem| self.references.approval_id = problem.approval_id.clone())
     }
 
     fn allow(&mut self, record: &IdempotencyRecord) -> Decision {

@@ -320,7 +320,8 @@ fn widest_of_user<'a>(
         return Ok(Widest { claims, backends: None, dependencies });
     };
     let is_own = delegation.user == token.user.id && delegation.agent == request.agent.name;
-    // Logins put its end off, and limits or a sub-agent's stop would lapse at the old one.
+    // Each login extends the shared one, but a limit's meter and a user's stop of a sub-agent
+    // expire by the end that it had when they were written.
     if !is_own || delegation.is_of_logins {
         return Err(unknown_delegation());
     }

@@ -91,7 +91,7 @@ pub struct IdempotencyRecord {
     pub key: RecordKey,
     /// The agent that made it.
     pub agent: String,
-    /// The chain of agents, if a sub-agent made the latest attempt.
+    /// The chain of agents, if that was a sub-agent.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub actors: Vec<String>,
     pub delegation_id: String,

@@ -25,6 +25,10 @@ pub struct JudgedCall {
     /// A denial comes in as data, because a record's answer survives it.
     pub verdict: Result<Permitted, Problem>,
     pub grounds: Grounds,
+    /// The tool's, which a replay adds to the exposure even if the call is now denied.
+    pub labels: Labels,
+    /// Whether it changes state, and could have needed approval when it came before.
+    pub may_have_been_held: bool,
     /// The delegation's exposure that the call was judged with.
     pub exposure: Labels,
     /// Whether another exposure could give another verdict.
@@ -84,6 +88,10 @@ impl JudgedCall {
             reads.push(Read::Record { key: idempotency.key.clone(), max_unknown_outcomes });
             let awaited = idempotency.awaited_attempt_id.as_ref();
             reads.extend(awaited.map(|id| Read::AwaitedRecord(idempotency.key.attempt(id))));
+            reads.extend(self.may_have_been_held.then(|| Read::Rejections {
+                delegation_id: self.claims.delegation_id.clone(),
+                fingerprint: idempotency.fingerprint.clone(),
+            }));
         }
         reads.extend(self.chosen_attempt().map(Read::Attempt));
         if let Ok(Permitted { charges: Ok(charges), .. }) = &self.verdict
@@ -130,8 +138,8 @@ impl JudgedCall {
         match (reasons, &mut self.verdict, approval) {
             (Err(denial), verdict, _) => *verdict = Err(denial),
             (Ok(reasons), Ok(permitted), Some(mut request)) if !reasons.is_empty() => {
-                let key = self.idempotency.as_ref().and_then(|it| it.key.as_given());
-                request.set_reasons(&self.claims, key.unwrap_or_default(), reasons);
+                let key = Idempotency::given_key(self.idempotency.as_ref());
+                request.set_reasons(&self.claims, key, reasons);
                 request.earlier_calls = earlier_calls;
                 permitted.approval = Some(request);
             }
@@ -160,6 +168,11 @@ impl JudgedCall {
 }
 
 impl Idempotency {
+    /// The key that an approval is bound to. It is empty if the call has none.
+    pub fn given_key(this: Option<&Self>) -> &str {
+        this.and_then(|it| it.key.as_given()).unwrap_or_default()
+    }
+
     pub(super) fn attempt_id(&self) -> &str {
         self.chosen_attempt_id.as_ref().unwrap_or(&self.fresh_attempt_id)
     }

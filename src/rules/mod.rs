@@ -147,8 +147,8 @@ pub enum Read {
     Pauses,
     /// `standing_approvals`, some of which may have ended, and `approver_revocations`.
     StandingApprovals(StandingQuery),
-    /// `rejected_fingerprints`: those of a delegation's unexpired rejections.
-    Rejections(String),
+    /// `rejections`: all of one call in a delegation, expired or not, and perhaps some others.
+    Rejections { delegation_id: String, fingerprint: String },
     /// `offline_grant`, by the hash of its refresh token.
     OfflineGrant(String),
     /// `is_code_spent`, by its hash.
@@ -188,7 +188,8 @@ pub struct Rows {
     pub standing_approvals: Vec<StandingApproval>,
     /// Those of the people who gave the approvals that were read.
     pub approver_revocations: Vec<Revocation>,
-    pub rejected_fingerprints: Vec<String>,
+    /// Without their payloads.
+    pub rejections: Vec<Approval>,
     pub offline_grant: Option<OfflineGrant>,
     pub is_code_spent: bool,
     pub login: Option<Box<Login>>,

@@ -160,7 +160,10 @@ impl<'a> CallAuthorization<'a> {
         let idempotency = self.idempotency();
         let mut histories = CallHistories::default();
         let mut pending = None;
-        let answer = match self.question(exposure) {
+        let question = self.question(exposure);
+        let may_have_been_held =
+            idempotency.is_some() && question.as_ref().is_ok_and(|it| self.could_ask(it));
+        let answer = match question {
             Err(refusal) if self.received.is_observed() => {
                 histories = self.usable_histories();
                 *refusal
@@ -191,6 +194,8 @@ impl<'a> CallAuthorization<'a> {
             verdict,
             idempotency,
             grounds: answer.grounds,
+            labels: self.tool.map(|tool| tool.labels).unwrap_or_default(),
+            may_have_been_held,
             exposure,
             depends_on_exposure: self.received.depends_on_exposure(),
             pause,
@@ -238,10 +243,13 @@ impl<'a> CallAuthorization<'a> {
         question.map_err(|refused| Box::new(answer_of(*refused)))
     }
 
+    fn could_ask(&self, question: &Question) -> bool {
+        self.received.backend.bundle().could_ask(question) && !self.received.is_observed()
+    }
+
     fn defer(&self, question: Question, idempotency: Option<&Idempotency>) -> PendingAnswer {
         let bundle = Arc::clone(self.received.backend.bundle());
-        let could_ask = bundle.could_ask(&question) && !self.received.is_observed();
-        let approval = could_ask.then(|| self.approval(Vec::new(), idempotency));
+        let approval = self.could_ask(&question).then(|| self.approval(Vec::new(), idempotency));
         let ask = Box::new(move |seen: &Seen| answer_of(bundle.answer(question, seen)));
         PendingAnswer { ask, approval: approval.and_then(Result::ok) }
     }
@@ -329,7 +337,7 @@ impl<'a> CallAuthorization<'a> {
     ) -> Result<Box<ApprovalRequest>, Problem> {
         let tool = self.tool.ok_or_else(Problem::unavailable)?;
         let arguments = self.arguments.json()?;
-        let key = idempotency.and_then(|it| it.key.as_given()).unwrap_or_default();
+        let key = Idempotency::given_key(idempotency);
         let fingerprint = self.fingerprint(arguments);
         let bundle = self.received.backend.bundle();
         let payload = ApprovalPayload {

@@ -78,7 +78,7 @@ impl Form {
             _ => (None, None),
         };
         let Some(secret) = secret else { return Ok(None) };
-        // Whoever sends these must not take the token for a narrower one.
+        // If these were ignored, the token would be wider than was asked for.
         if !self.limits()?.is_empty() || !self.optional("ttl")?.is_empty() {
             return Err(invalid("A login's token takes neither authorization_details nor ttl."));
         }

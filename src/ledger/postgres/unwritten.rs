@@ -138,7 +138,7 @@ impl Unwritten {
             | Read::Groups(_)
             | Read::Pauses
             | Read::StandingApprovals(_)
-            | Read::Rejections(_)
+            | Read::Rejections { .. }
             | Read::OfflineGrant(_)
             | Read::SpentCode(_)
             | Read::Login(_)

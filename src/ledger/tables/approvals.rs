@@ -10,7 +10,7 @@ use crate::{
     model::Time,
     rules::{
         Rows,
-        approval::{Approval, ApprovalMetadata, ApprovalState, Binding, EndCause},
+        approval::{Approval, ApprovalState, Binding, EndCause},
         revocation::{Subject, Target},
     },
 };
@@ -65,17 +65,18 @@ pub fn count_pending(dialect: Dialect, binding: Binding) -> Select {
     }
 }
 
-/// The fingerprints of a delegation's rejections. Expired ones count too, since a standing approval
-/// may outlast them.
-pub fn rejections(dialect: Dialect, delegation_id: String) -> Select {
+/// Those that mention the fingerprint anywhere, since PostgreSQL's JSON cannot read every body.
+pub fn rejections(dialect: Dialect, delegation_id: String, fingerprint: &str) -> Select {
     let table = dialect.table("approvals");
-    let sql = format!("SELECT body FROM {table} WHERE state = 'rejected' AND delegation_id = $1");
+    let sql = format!(
+        "SELECT {NO_PAYLOAD}, {STATUS} FROM {table}
+         WHERE state = 'rejected' AND delegation_id = $1 AND body LIKE $2"
+    );
+    let pattern = format!("%{fingerprint}%");
     Select {
-        statement: statement!(sql, name(delegation_id)),
+        statement: statement!(sql, name(delegation_id), pattern),
         fill: |found, _, rows| {
-            for row in found {
-                rows.rejected_fingerprints.push(row.json::<ApprovalMetadata>(0)?.fingerprint);
-            }
+            rows.rejections = found.iter().map(decode).collect::<Result<_>>()?;
             Ok(())
         },
     }

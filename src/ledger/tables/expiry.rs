@@ -33,8 +33,9 @@ pub enum Removal {
     /// For a delegation. The last one of a user's logins stays, since the next inherits its
     /// exposure.
     DeleteUnshared,
-    /// For an approval. One stays while a standing approval names it, since revocations find that
-    /// through it, and a rejected one for as long as its delegation, since it bars standing ones.
+    /// For an approval. It stays while a standing approval names it, since a revocation finds the
+    /// standing one through it. A rejection stays as long as its delegation, so that no standing
+    /// approval covers that call.
     DeleteUnneeded,
     /// For the log. It is in order of time, so its oldest rows are enough to look at, and it needs
     /// no index.

@@ -108,7 +108,9 @@ pub fn selects(dialect: Dialect, reads: Vec<Read>) -> Vec<Select> {
             Read::StandingApprovals(query) => {
                 selects.extend(standing_approvals::find(dialect, query))
             }
-            Read::Rejections(id) => selects.push(approvals::rejections(dialect, id)),
+            Read::Rejections { delegation_id, fingerprint } => {
+                selects.push(approvals::rejections(dialect, delegation_id, &fingerprint));
+            }
             Read::OfflineGrant(hash) => selects.push(offline_grants::by_hash(dialect, hash)),
             Read::LastCheckpoint => selects.push(checkpoints::last(dialect)),
             Read::LastSegment => selects.push(activity::last_segment(dialect)),

@@ -345,3 +345,22 @@ on_each_engine!(
     a_long_poll_ends_with_the_verdict,
     pending_approvals_are_capped_for_a_delegation_and_a_user,
 );
+
+#[tokio::test]
+async fn a_rejection_stands_until_it_expires_though_the_hour_that_held_the_call_has_passed() {
+    let mut w = World::with(Engine::Sqlite, Files::example().setting("approval_ttl = '10m'")).await;
+    let opening = w.clock.now() + Duration::minutes(1);
+    w.reload(|files| {
+        files.policy(&format!(
+            r#"forbid (principal is Agent, action == Action::"orders/refund_order", resource)
+               when {{ context.now < datetime("{opening}") }} unless {{ context.approved }};"#
+        ))
+    });
+    let early = refund(&w.token("orders").await, 5, "k");
+    w.decide(&w.held(&early).await, false).await.unwrap();
+
+    w.clock.advance("9m");
+    assert_eq!(w.answer(&early).await, "approval-rejected");
+    w.clock.advance("1m");
+    assert_eq!(w.answer(&early).await, "allow");
+}

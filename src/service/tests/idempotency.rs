@@ -119,7 +119,7 @@ async fn a_repeatable_call_is_taken_over_and_the_old_attempt_cannot_complete(eng
     assert_eq!(w.service().unknown_outcomes(&caller("admin"), FIRST_PAGE).await.unwrap().len(), 1);
 }
 
-async fn a_report_is_logged_with_the_chain_of_agents_that_made_its_attempt(engine: Engine) {
+async fn a_report_is_logged_with_the_chain_of_agents_that_made_its_call(engine: Engine) {
     let files = Files::example()
         .policy(r#"permit (principal is Agent, action == Action::"delegate", resource);"#);
     let w = World::with(engine, files).await;
@@ -128,10 +128,9 @@ async fn a_report_is_logged_with_the_chain_of_agents_that_made_its_attempt(engin
     let handed = w.derive("support-bot", &first, &["lab"]).await;
     let chain = ["refund-bot", "support-bot"];
 
-    // The second attempt takes the first one's call over.
-    for (token, outcome) in [(&handed, Unknown), (&own, Succeeded)] {
-        let attempt = w.attempt(&call(token, "lab/put", "{}", "k")).await;
-        assert_eq!(w.complete("lab", &attempt, outcome, "1").await, "ok");
+    for (token, key) in [(&handed, "handed"), (&own, "own")] {
+        let attempt = w.attempt(&call(token, "lab/put", "{}", key)).await;
+        assert_eq!(w.complete("lab", &attempt, Succeeded, "1").await, "ok");
     }
 
     let entries = w.log(LogFilter::default()).await;
@@ -348,7 +347,7 @@ on_each_engine!(
     a_running_call_is_allowed_again_only_to_its_own_attempt,
     a_lapsed_or_doubtful_attempt_is_unknown_until_someone_knows,
     a_repeatable_call_is_taken_over_and_the_old_attempt_cannot_complete,
-    a_report_is_logged_with_the_chain_of_agents_that_made_its_attempt,
+    a_report_is_logged_with_the_chain_of_agents_that_made_its_call,
     a_takeover_needs_a_tool_repeatable_then_and_now_and_policys_consent,
     a_repeatable_call_needs_no_key,
     a_record_answers_its_agent_whatever_the_bundle_now_says,

@@ -6,6 +6,7 @@ on_each_engine!(
     the_same_call_under_another_key_waits_for_a_person,
     of_many_keys_that_race_one_runs,
     only_a_call_that_may_have_run_within_the_window_counts,
+    a_rejected_repeat_stays_rejected_after_the_window,
 );
 
 async fn world(engine: Engine) -> World {
@@ -69,6 +70,20 @@ async fn only_a_call_that_may_have_run_within_the_window_counts(engine: Engine) 
     assert_eq!(w.answer(&refund(&token, 2, "late")).await, "approval-required");
     w.clock.advance("1s");
     assert_eq!(w.answer(&refund(&token, 2, "later")).await, "allow");
+}
+
+async fn a_rejected_repeat_stays_rejected_after_the_window(engine: Engine) {
+    let w = world(engine).await;
+    let token = w.token("orders").await;
+    w.attempt(&refund(&token, 100, "a")).await;
+    let id = w.held(&refund(&token, 100, "b")).await;
+    w.clock.advance("11m");
+    w.decide(&id, false).await.unwrap();
+
+    let problem = w.problem(&refund(&token, 100, "b")).await;
+    assert_eq!((problem.kind, problem.approval_id), (ProblemType::ApprovalRejected, Some(id)));
+    assert_eq!(w.answer(&refund(&token, 101, "b")).await, "allow");
+    assert_eq!(w.answer(&refund(&token, 100, "c")).await, "allow");
 }
 
 #[tokio::test]

@@ -8,7 +8,7 @@ on_each_engine!(
     it_ends_by_its_approver_its_user_a_revocation_or_a_reload,
     it_covers_only_the_same_destinations,
     it_does_not_come_back_with_a_revoked_agent,
-    in_a_long_task_neither_a_rejection_nor_a_revocation_is_lost_on_it,
+    rejections_and_revocations_still_apply_after_retention,
     some_calls_can_have_none,
 );
 
@@ -96,7 +96,7 @@ async fn it_does_not_come_back_with_a_revoked_agent(engine: Engine) {
     );
 }
 
-async fn in_a_long_task_neither_a_rejection_nor_a_revocation_is_lost_on_it(engine: Engine) {
+async fn rejections_and_revocations_still_apply_after_retention(engine: Engine) {
     let files = Files::example()
         .policy(r#"permit (principal is Agent, action == Action::"delegate", resource);"#)
         .edit(ORDERS, "lease =", "standing_approval = '20d'\nlease =")

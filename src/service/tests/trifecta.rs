@@ -95,8 +95,25 @@ async fn a_replay_exposes_the_delegation_that_gets_it(engine: Engine) {
     assert_eq!(w.answer(&send(&mail, json!(["bob@evil.test"]))).await, "approval-required");
 }
 
+async fn a_replay_has_the_labels_of_a_tool_that_is_now_denied(engine: Engine) {
+    let mut w = World::new(engine).await;
+    let (orders, mail) = task(&w).await;
+    w.complete("orders", &w.attempt(&refund(&orders, 5, "k")).await, Succeeded, "1").await;
+    w.answer(&call(&mail, "mail/read_inbox", "", "")).await;
+    assert_eq!(w.answer(&send(&mail, json!(["bob@evil.test"]))).await, "allow");
+
+    w.reload(|files| {
+        files
+            .edit(ORDERS, "lease =", "labels = ['private_data']\nlease =")
+            .policy(r#"forbid (principal, action == Action::"orders/refund_order", resource);"#)
+    });
+    assert_eq!(w.answer(&refund(&orders, 5, "k")).await, "replay");
+    assert_eq!(w.answer(&send(&mail, json!(["bob@evil.test"]))).await, "approval-required");
+}
+
 on_each_engine!(
     sending_out_waits_once_a_delegation_has_seen_both_other_labels,
     policy_never_decides_on_stale_exposure,
     a_replay_exposes_the_delegation_that_gets_it,
+    a_replay_has_the_labels_of_a_tool_that_is_now_denied,
 );
