@@ -225,7 +225,7 @@ impl<'a> Steps<'a> {
         let approval = match &permitted.approval {
             Some(request) => self.use_approval(request)?,
             None => {
-                self.check_not_rejected()?;
+                self.check_not_rejected(&[])?;
                 None
             }
         };
@@ -330,7 +330,7 @@ impl<'a> Steps<'a> {
             (Some(request), Some(held)) if request.is_covered_by(&held) => Some(held),
             (Some(request), _) => self.use_approval(request)?,
             (None, held) => {
-                self.check_not_rejected()?;
+                self.check_not_rejected(&[])?;
                 held
             }
         };
@@ -362,6 +362,7 @@ impl<'a> Steps<'a> {
         if self.rows.revocations.iter().any(|revocation| revocation.ends(claims.issued)) {
             return Err(revocation::token_revoked());
         }
+        self.check_not_rejected(&request.reasons)?;
         let context = ApprovalContext {
             claims,
             decision_id: &self.call.decision_id,
@@ -385,12 +386,11 @@ impl<'a> Steps<'a> {
         }
     }
 
-    /// For a call that needs no approval now.
-    fn check_not_rejected(&mut self) -> Result<(), Problem> {
+    /// `reasons` are those for which the call needs approval now.
+    fn check_not_rejected(&mut self, reasons: &[String]) -> Result<(), Problem> {
         let JudgedCall { claims, idempotency, .. } = self.call;
-        let Some(Idempotency { fingerprint, .. }) = idempotency else { return Ok(()) };
-        let key = Idempotency::given_key(idempotency.as_ref());
-        approval_request::check_not_rejected(claims, fingerprint, key, self.rows, self.now)
+        let Some(idempotency) = idempotency else { return Ok(()) };
+        approval_request::check_not_rejected(claims, idempotency, reasons, self.rows, self.now)
             .inspect_err(|problem| self.references.approval_id = problem.approval_id.clone())
     }
 

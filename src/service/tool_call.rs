@@ -12,7 +12,7 @@ use crate::{
     history::Seen,
     json::{Json, fingerprint, shorten},
     model::{
-        Backend, Labels, Mode, Problem, ProblemType, Risk, Time, TokenClaims, Tool, ToolId,
+        Backend, Label, Labels, Mode, Problem, ProblemType, Risk, Time, TokenClaims, Tool, ToolId,
         text::clip,
     },
     policy::{Facts, RecordShape},
@@ -162,7 +162,7 @@ impl<'a> CallAuthorization<'a> {
         let mut pending = None;
         let question = self.question(exposure);
         let may_have_been_held =
-            idempotency.is_some() && question.as_ref().is_ok_and(|it| self.could_ask(it));
+            idempotency.is_some() && question.as_ref().is_ok_and(|it| self.could_have_asked(it));
         let answer = match question {
             Err(refusal) if self.received.is_observed() => {
                 histories = self.usable_histories();
@@ -245,6 +245,12 @@ impl<'a> CallAuthorization<'a> {
 
     fn could_ask(&self, question: &Question) -> bool {
         self.received.backend.bundle().could_ask(question) && !self.received.is_observed()
+    }
+
+    /// As [`Self::could_ask`], but under any exposure, since a user can clear that.
+    fn could_have_asked(&self, question: &Question) -> bool {
+        let sends_out = self.tool.is_some_and(|tool| tool.labels.has(Label::SendsOut));
+        self.could_ask(question) || (sends_out && !self.received.is_observed())
     }
 
     fn defer(&self, question: Question, idempotency: Option<&Idempotency>) -> PendingAnswer {

@@ -7,6 +7,7 @@ on_each_engine!(
     of_many_keys_that_race_one_runs,
     only_a_call_that_may_have_run_within_the_window_counts,
     a_rejected_repeat_stays_rejected_after_the_window,
+    an_older_approval_does_not_run_a_rejected_repeat,
 );
 
 async fn world(engine: Engine) -> World {
@@ -84,6 +85,23 @@ async fn a_rejected_repeat_stays_rejected_after_the_window(engine: Engine) {
     assert_eq!((problem.kind, problem.approval_id), (ProblemType::ApprovalRejected, Some(id)));
     assert_eq!(w.answer(&refund(&token, 101, "b")).await, "allow");
     assert_eq!(w.answer(&refund(&token, 100, "c")).await, "allow");
+}
+
+async fn an_older_approval_does_not_run_a_rejected_repeat(engine: Engine) {
+    let w = world(engine).await;
+    let token = w.token("orders").await;
+    let [first, second] = ["a", "b"].map(|key| refund(&token, 8000, key));
+    for large in [&first, &second] {
+        w.decide(&w.held(large).await, true).await.unwrap();
+    }
+    w.attempt(&first).await;
+    let as_repeat = w.held(&second).await;
+    w.clock.advance("11m");
+    w.decide(&as_repeat, false).await.unwrap();
+
+    let problem = w.problem(&second).await;
+    assert_eq!(problem.kind, ProblemType::ApprovalRejected);
+    assert_eq!(problem.approval_id, Some(as_repeat));
 }
 
 #[tokio::test]

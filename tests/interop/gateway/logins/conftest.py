@@ -36,12 +36,13 @@ def ledger(request):
 def server(new_gateway, ledger, slow_tool):
     """`desktop` and `fs` have secrets too, and Cedar lets nobody in `guests` delegate.
 
-    The slow tool counts as a change.
+    The slow tool counts as a change that sends data out.
     """
     perpro = new_gateway()
     post = perpro.folder / "policies/backends/post.toml"
     before, heading, after = post.read_text().partition(f"[tools.{slow_tool}]")
-    post.write_text(before + heading + after.replace('risk = "read"', 'risk = "write"', 1))
+    grades = 'risk = "write"\nlabels = ["sends_out"]'
+    post.write_text(before + heading + after.replace('risk = "read"', grades, 1))
     desktop = f'[agents.desktop]\nsecret_sha256 = ["{perpro.add_secret("desktop")}"]'
     replace(perpro.folder / "policies/agents.toml", "[agents.desktop]", desktop)
     fs = perpro.folder / "policies/backends/fs.toml"

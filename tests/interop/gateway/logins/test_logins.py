@@ -339,6 +339,19 @@ def test_exposure_passes_to_the_next_delegation_until_the_user_starts_fresh(serv
     assert not is_exposed(later)
 
 
+def test_a_rejected_call_stays_rejected_after_a_fresh_start(server, person, app, slow_tool):
+    def send_out(steps):
+        return app.call(f"post__{slow_tool}", duration=0, steps=steps)
+
+    read_a_file(app)
+    person.press(person.open(problem_of(send_out(1))["approval_url"]), "Reject")
+
+    person.press(person.open(f"{server.url}/agents"), "Start fresh")
+
+    assert problem_of(send_out(1))["type"] == "approval-rejected"
+    assert "completed" in text_of(send_out(2))
+
+
 def test_nobody_else_can_start_fresh_for_a_user(server, app):
     other = Person(server)
     read_a_file(app)
