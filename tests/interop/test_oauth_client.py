@@ -74,14 +74,21 @@ def test_a_refresh_token_works_until_it_is_revoked(server, method, scope):
         agent.refresh(first["refresh_token"])
 
 
-def test_a_subject_token_and_a_refresh_token_together_are_refused(server):
+def test_an_exchange_ignores_the_providers_refresh_token(server):
+    agent = Client(server, "support-bot")
+
+    issued = agent.exchange(server.user_token(), refresh_token="the provider's")
+
+    assert issued["access_token"]
+    assert "refresh_token" not in issued
+
+
+def test_a_refresh_with_a_subject_token_is_refused(server):
     agent = Client(server, "support-bot")
     user = server.user_token()
     refresh_token = agent.exchange(user, scope="offline_access")["refresh_token"]
     endpoint = agent.metadata["token_endpoint"]
 
-    with pytest.raises(OAuthError, match="not both"):
-        agent.exchange(user, refresh_token=refresh_token)
     with pytest.raises(OAuthError, match="not both"):
         agent.session.refresh_token(endpoint, refresh_token, subject_token=user)
 

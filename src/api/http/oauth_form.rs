@@ -100,9 +100,10 @@ impl Form {
     }
 
     pub fn exchange(&self) -> Result<ExchangeParameters, Problem> {
-        // Neither is dropped, since it may be the narrower. The exchange refuses the two together.
         let (subject_token, refresh_token) = match self.required("grant_type")?.as_str() {
-            TOKEN_EXCHANGE => (self.required("subject_token")?, self.optional("refresh_token")?),
+            // RFC 6749 section 3.2: a `refresh_token` here, such as the provider's, is ignored.
+            TOKEN_EXCHANGE => (self.required("subject_token")?, String::new()),
+            // A `subject_token` may be the narrower, so it is kept, and the two are refused.
             REFRESH_TOKEN => (self.optional("subject_token")?, self.required("refresh_token")?),
             _ => {
                 let detail = format!(
