@@ -280,6 +280,14 @@ SHAPES = {
         {"a": {"other": "1"}},
         {"a": {"id": "1"}},
     ),
+    "a required member that another part makes read-only, in one place only": (
+        api(
+            body(record(a={"allOf": [ref("Thing"), record(id=SERVERS_ID)]}, b=ref("Thing"))),
+            Thing=record("id", id=TEXT, name=TEXT),
+        ),
+        {"a": {"name": "1"}, "b": {"id": "1"}},
+        {"a": {"id": "1"}},
+    ),
     "an object of read-only members alone": (
         api(body(record(a=record("id", id=SERVERS_ID)))),
         {"a": {}},
