@@ -1,5 +1,7 @@
 //! One simple shell command: words, and nothing that a shell would act on or expand.
 
+use std::borrow::Cow;
+
 /// Each makes the shell run what follows, or is no program at all.
 const KEYWORDS: [&str; 22] = [
     "!", "[[", "]]", "{", "}", "case", "coproc", "do", "done", "elif", "else", "esac", "fi", "for",
@@ -22,9 +24,19 @@ pub fn read(text: &str) -> Result<Vec<String>, String> {
     }
 }
 
-/// The words as a command that has them.
+/// The words as a command that has them, with quotes only where they are needed.
 pub fn join(words: &[String]) -> String {
-    shlex::try_join(words.iter().map(String::as_str)).unwrap_or_default()
+    let written: Vec<_> = words.iter().map(|word| quote_if_needed(word)).collect();
+    written.join(" ")
+}
+
+/// shlex alone also quotes `HEAD~1` and `--color=never`, which a policy's author would not.
+fn quote_if_needed(word: &str) -> Cow<'_, str> {
+    let reads_as_itself = shlex::split(word).is_some_and(|words| words == [word]);
+    if reads_as_itself && check_characters(word).is_ok() {
+        return word.into();
+    }
+    shlex::try_quote(word).unwrap_or_default()
 }
 
 /// Where in a command a character stands.

@@ -17,6 +17,14 @@ pub fn read(text: &str) -> Result<String, &'static str> {
     Ok(format!("{mailbox}@{}", read_domain(domain).ok_or(FORM)?))
 }
 
+/// The address as a sender of IDNA 2003 reads it, for which "ß" is "ss". `None` if its domain is
+/// ASCII.
+pub fn with_folded_domain(address: &str) -> Option<String> {
+    let (mailbox, domain) = address.split_once('@').filter(|(_, it)| it.contains("xn--"))?;
+    let folded = read_domain(&fold(&url::quirks::domain_to_unicode(domain)))?;
+    Some(format!("{mailbox}@{folded}"))
+}
+
 /// `%` and `!` relay to another host, `=?` begins text that some libraries decode, and sendmail
 /// takes `|`, `/` and `-` for a program, a file and an option.
 fn is_plain_mailbox(mailbox: &str) -> bool {

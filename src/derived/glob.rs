@@ -155,14 +155,24 @@ fn matchers(pattern: &str, stars: Stars) -> Result<Vec<GlobMatcher>, String> {
     if !is_segmented {
         return Ok(vec![build(pattern)?]);
     }
-    // Or else "any character but these" would take in a slash.
-    let pattern = pattern.replace("[!", "[!/").replace("[^", "[^/");
+    let pattern = keep_classes_from_slashes(pattern)?;
     let mut matchers = vec![build(&pattern)?];
     // `DIR/**` covers `DIR` itself.
     if pattern.ends_with("/**") {
         matchers.push(build(pattern.trim_end_matches("/**"))?);
     }
     Ok(matchers)
+}
+
+/// Puts a slash first in each "any character but these", which would otherwise take one in.
+fn keep_classes_from_slashes(pattern: &str) -> Result<String, String> {
+    // These two are plain characters only in the first place, or for `-` the last.
+    let needs_first_place = |class: &str| class.starts_with(['-', ']']) && !class.starts_with("-]");
+    let mut classes = pattern.split("[!").skip(1).chain(pattern.split("[^").skip(1));
+    if classes.any(needs_first_place) {
+        return Err("[!…] cannot begin with ] or -; put - last, as in [!_-]".into());
+    }
+    Ok(pattern.replace("[!", "[!/").replace("[^", "[^/"))
 }
 
 #[cfg(test)]

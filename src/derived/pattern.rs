@@ -25,7 +25,7 @@ enum Value {
     /// With its other reading, if its host has one.
     Url(Url, Option<Url>),
     Command(Vec<String>),
-    /// An address, or any other text.
+    Email(String),
     Text(String),
 }
 
@@ -42,7 +42,7 @@ impl Subject {
                 Value::Url(url, folded)
             }
             Kind::Command => Value::Command(command::read(text)?),
-            Kind::Email => Value::Text(email::read(text)?),
+            Kind::Email => Value::Email(email::read(text)?),
             _ => Value::Text(text.to_owned()),
         };
         Ok(Self { value, generous: OnceCell::new() })
@@ -50,7 +50,7 @@ impl Subject {
 
     pub fn into_normal_form(self) -> String {
         match self.value {
-            Value::Path(text, _) | Value::Text(text) => text,
+            Value::Path(text, _) | Value::Email(text) | Value::Text(text) => text,
             Value::Url(url, _) => url.into(),
             Value::Command(words) => command::join(&words),
         }
@@ -59,7 +59,7 @@ impl Subject {
     /// What a strict glob is held against.
     fn text(&self) -> &str {
         match &self.value {
-            Value::Path(text, _) | Value::Text(text) => text,
+            Value::Path(text, _) | Value::Email(text) | Value::Text(text) => text,
             Value::Url(url, _) => url.path(),
             Value::Command(_) => "",
         }
@@ -77,6 +77,10 @@ impl Subject {
                     forms.extend(path::generous_forms(&bare, Anchor::Absolute));
                 }
                 forms
+            }
+            Value::Email(address) => {
+                let folded = email::with_folded_domain(address);
+                folded.iter().chain([address]).flat_map(|it| foldings(it)).collect()
             }
             _ => foldings(self.text()),
         })

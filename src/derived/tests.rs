@@ -64,6 +64,17 @@ fn paths() {
 }
 
 #[test]
+fn a_negated_class_means_what_it_says_or_is_refused() {
+    for pattern in ["/a[!-]b", "/a[!_-]b", "/a[^_-]b"] {
+        check(Path, pattern, "all", &["/aNb", "/a2b"]);
+        check(Path, pattern, "none", &["/a-b", "/a/b"]);
+    }
+    for pattern in ["/[!-_]*", "/[^-.]*", "/[!]a]*"] {
+        assert!(Pattern::read(Path, pattern).unwrap_err().contains("put - last"), "{pattern}");
+    }
+}
+
+#[test]
 fn a_url_that_servers_or_clients_read_differently_errs_toward_refusal() {
     let hosts =
         ["evil.test;.example.com", "evil.test{.example.com", "a..example.com", "example.com.."];
@@ -140,6 +151,7 @@ fn addresses() {
     check(Email, company, "all", &["o'neil+x@EXAMPLE.com", "zoë@example.com."]);
     check(Email, company, "none", &["a@sub.example.com", "a@example.com.evil.test"]);
     check(Email, "ceo@example.com", "any", &["CEO@example.com"]);
+    check(Email, "*@strasse.test", "any", &["a@stra\u{df}e.test", "a@xn--strae-oqa.test"]);
     let refused = [
         "Ann <a@example.com>",
         "a@evil.test,b@example.com",
@@ -188,6 +200,17 @@ fn commands() {
         " ",
     ];
     check(Command, "git", "refused", &refused);
+}
+
+#[test]
+fn a_commands_value_has_quotes_only_where_it_needs_them() {
+    let value = |text| Subject::read(Command, text).unwrap().into_normal_form();
+    let bare = "git diff HEAD~1 HEAD^ HEAD@{1} --color=never a,b 50% a#b caf\u{e9}";
+    let quoted = "echo '' 'a b' '*' '~' 'a=~' '#' '{a,b}' '$X' 'a;b'";
+    for text in [bare, quoted] {
+        assert_eq!(value(text), text);
+    }
+    assert_eq!(value(r#"git  'reset' "HEAD~1" a\ b"#), "git reset HEAD~1 'a b'");
 }
 
 #[test]
