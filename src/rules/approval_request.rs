@@ -7,7 +7,6 @@ use super::{
     approval::{
         Approval, ApprovalMetadata, ApprovalPayload, ApprovalState, Binding, EndCause, UsedApproval,
     },
-    judged_call::Idempotency,
     outbox::{Notice, NoticeSettings},
     revocation,
     standing::{StandingQuery, StandingTerms},
@@ -227,17 +226,17 @@ impl ApprovalRequest {
 /// lapse while a call waits, as a repeat's do, and the agent repeats it after any verdict.
 pub(super) fn check_not_rejected(
     claims: &TokenClaims,
-    call: &Idempotency,
+    fingerprint: &str,
+    key: &str,
     reasons: &[String],
     rows: &Rows,
     now: Time,
 ) -> Result<(), Problem> {
-    let key = Idempotency::given_key(Some(call));
     let applies = |rejection: &&Approval| {
         let rejected_for = &rejection.metadata.reasons;
         now < rejection.expires
             && reasons.iter().all(|reason| rejected_for.contains(reason))
-            && rejection.binding == Binding::new(claims, &call.fingerprint, key, rejected_for).hash
+            && rejection.binding == Binding::new(claims, fingerprint, key, rejected_for).hash
     };
     rows.rejections.iter().find(applies).map_or(Ok(()), |rejection| Err(rejected(rejection)))
 }

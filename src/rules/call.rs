@@ -389,8 +389,9 @@ impl<'a> Steps<'a> {
     /// `reasons` are those for which the call needs approval now.
     fn check_not_rejected(&mut self, reasons: &[String]) -> Result<(), Problem> {
         let JudgedCall { claims, idempotency, .. } = self.call;
-        let Some(idempotency) = idempotency else { return Ok(()) };
-        approval_request::check_not_rejected(claims, idempotency, reasons, self.rows, self.now)
+        let Some(Idempotency { fingerprint, .. }) = idempotency else { return Ok(()) };
+        let key = Idempotency::given_key(idempotency.as_ref());
+        approval_request::check_not_rejected(claims, fingerprint, key, reasons, self.rows, self.now)
             .inspect_err(|problem| self.references.approval_id = problem.approval_id.clone())
     }
 
