@@ -7,7 +7,7 @@ use super::{Bundle, arguments::Arguments};
 use crate::{
     derived::Derived,
     history::{HistoryUse, LoggedHistory, Seen},
-    json::Json,
+    json::{FieldError, Json},
     model::{
         Label, Labels, Problem, ProblemType, Time, Tool, ToolId, User,
         text::{nearest, quote, visible},
@@ -133,11 +133,8 @@ impl Bundle {
         let call = Call { user, agent, tool, arguments, facts, exposure, now };
         let request =
             self.policies.about_call(&call).map_err(|why| deny_unanswerable(tool, why))?;
-        let mut histories = Vec::new();
-        for plan in self.history_plans(&tool.id) {
-            let history = plan.for_call(arguments, &user.id);
-            histories.push(history.map_err(|it| Judgement::from(Problem::invalid_arguments(it)))?);
-        }
+        let histories = self.history_uses(&tool.id, arguments, &user.id).collect::<Result<_, _>>();
+        let histories = histories.map_err(|it| Judgement::from(Problem::invalid_arguments(it)))?;
 
         let mut reasons = Vec::new();
         if tool.always_needs_approval {
@@ -147,6 +144,20 @@ impl Bundle {
             reasons.push("trifecta".to_owned());
         }
         Ok(Question { tool: Arc::clone(tool), request: Box::new(request), reasons, histories })
+    }
+
+    /// The call's key and amount in each of its tool's histories.
+    pub fn history_uses(
+        &self,
+        tool: &str,
+        arguments: &Json,
+        user: &str,
+    ) -> impl Iterator<Item = Result<HistoryUse, Vec<FieldError>>> {
+        let plans = self.history_plans(tool);
+        // Writing a default out must not give a call another row.
+        let shape = self.arguments(tool).filter(|it| !plans.is_empty() && it.has_defaults());
+        let completed = shape.map(|shape| shape.with_defaults(arguments.clone()));
+        plans.iter().map(move |plan| plan.for_call(completed.as_ref().unwrap_or(arguments), user))
     }
 
     /// Whether some history could make [`Self::answer`] ask for approval.

@@ -51,7 +51,8 @@ impl Parties {
         let most = if now < self.read_until { MAX_NAMES } else { MAX_UNREAD_NAMES };
         if self.names.len() > most || now < self.incomplete_until {
             self.names.clear();
-            self.incomplete_until = self.incomplete_until.max(at + window);
+            // The call may count for up to one part longer than its window.
+            self.incomplete_until = self.incomplete_until.max(at + window + window.one_part());
         }
     }
 

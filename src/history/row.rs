@@ -102,7 +102,7 @@ impl HistoryRow {
         let Some(tally) = self.tally(window) else { return Ok(totals) };
         tally.add_to(&mut totals, window.length, now);
         let names = |member: Member, parties: &Parties| match call.plan.reads(member) {
-            true => parties.names(window.length, now).ok_or_else(|| beyond_bound(call)),
+            true => parties.names(tally.reach(now), now).ok_or_else(|| beyond_bound(call)),
             false => Ok(Default::default()),
         };
         totals.users = names(Member::Users, &tally.users)?;
@@ -123,7 +123,7 @@ impl HistoryRow {
             (Member::Agents, &tally.agents, &claims.actors),
         ] {
             if call.plan.read_anywhere.contains(&member)
-                && !parties.has_room_for(names, tally.window.length, now)
+                && !parties.has_room_for(names, tally.reach(now), now)
             {
                 return Err(beyond_bound(call));
             }
@@ -152,8 +152,9 @@ impl HistoryRow {
         let at = tally.count(call.amount, now);
         tally.recent.add(at, window.length, now);
         let user = slice::from_ref(&claims.user.id);
-        tally.users.add(user, is_read(Member::Users), at, window.length, now);
-        tally.agents.add(&claims.actors, is_read(Member::Agents), at, window.length, now);
+        let reach = tally.reach(now);
+        tally.users.add(user, is_read(Member::Users), at, reach, now);
+        tally.agents.add(&claims.actors, is_read(Member::Agents), at, reach, now);
         Mark {
             row,
             is_shared: call.is_shared(),
@@ -181,10 +182,10 @@ impl HistoryRow {
         part.count = part.count.saturating_sub(1);
         part.succeeded = part.succeeded.saturating_sub((progress == Progress::Succeeded).into());
         part.sum = part.sum - mark.amount;
-        let length = mark.window.length;
-        tally.recent.take_back(mark.at, length, now);
-        tally.users.take_back(slice::from_ref(user), mark.at, length, now);
-        tally.agents.take_back(&mark.agents, mark.at, length, now);
+        tally.recent.take_back(mark.at, mark.window.length, now);
+        let reach = tally.reach(now);
+        tally.users.take_back(slice::from_ref(user), mark.at, reach, now);
+        tally.agents.take_back(&mark.agents, mark.at, reach, now);
     }
 
     fn tally(&self, window: &Window) -> Option<&Tally> {
@@ -209,6 +210,14 @@ impl Tally {
 
     fn expires(&self) -> Time {
         self.parts.last().map_or(Time::default(), |part| part.last + self.window.length)
+    }
+
+    /// The window, stretched back to the first call that still counts. Names are kept for as long,
+    /// or a policy could see that a call succeeded and not who made it.
+    fn reach(&self, now: Time) -> Duration {
+        let length = self.window.length;
+        let oldest = self.parts.iter().find(|part| now < part.last + length);
+        oldest.map_or(length, |part| length.max(Duration(now.0 - part.first.0 + 1)))
     }
 
     /// Adds all but the users and agents, of the calls within `length`.

@@ -110,7 +110,8 @@ fn a_row_is_never_early_and_at_most_one_part_late() {
             assert_eq!(totals.running, running as u64, "seed {seed}");
             let within = || calls.iter().filter(|call| call.at > now - WINDOW);
             assert!(totals.last >= within().map(|call| call.at).max(), "seed {seed}");
-            assert!(within().all(|call| totals.users.contains(&call.user)), "seed {seed}");
+            let mut counted = calls.iter().rev().take(totals.count as usize);
+            assert!(counted.all(|call| totals.users.contains(&call.user)), "seed {seed}");
             assert!(row.expires() > now || least[0] == 0, "seed {seed}");
         }
     }
@@ -127,6 +128,22 @@ fn a_call_that_is_taken_back_leaves_no_trace() {
     row.take_back(&mark, &"bob".into(), Progress::Running, later);
     assert_eq!(row.totals_for(&call, later).unwrap(), before);
     assert_eq!((before.last, before.users), (Some(START), ["alice".into()].into()));
+}
+
+#[test]
+fn a_name_stays_for_exactly_as_long_as_its_call_counts() {
+    let call = call(history(WINDOW), &[Member::Users], 5);
+    let mut row = HistoryRow::default();
+    let first = add(&mut row, &call, "alice", START);
+    row.finish(&first, true);
+    let later = START + Duration::seconds(1);
+    let second = add(&mut row, &call, "alice", later);
+    row.take_back(&second, &"alice".into(), Progress::Running, later);
+
+    for (now, expected) in [(START + WINDOW, (1, 1)), (later + WINDOW, (0, 0))] {
+        let totals = row.totals_for(&call, now).unwrap();
+        assert_eq!((totals.succeeded, totals.users.len()), expected);
+    }
 }
 
 #[test]
@@ -169,5 +186,6 @@ fn names_that_were_not_kept_are_never_read_as_absent() {
     add(&mut row, &unread, "another", START);
     assert!(row.check_room(&unread, &claims("yet another"), START).is_ok());
     assert_eq!(row.totals_for(&read, START).unwrap_err().kind, ProblemType::LimitExceeded);
-    assert!(row.totals_for(&read, START + WINDOW).unwrap().users.is_empty());
+    let end = START + WINDOW + WINDOW.one_part();
+    assert!(row.totals_for(&read, end).unwrap().users.is_empty());
 }

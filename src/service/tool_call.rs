@@ -331,9 +331,9 @@ impl<'a> CallAuthorization<'a> {
     /// The histories that arguments which break their schema can still be recorded in.
     fn usable_histories(&self) -> CallHistories {
         let Ok(arguments) = self.arguments.json() else { return CallHistories::default() };
-        let plans = self.received.backend.bundle().history_plans(&self.received.tool_id);
-        let uses = plans.iter().filter_map(|it| it.for_call(arguments, &self.claims.user.id).ok());
-        CallHistories::new(&uses.collect::<Vec<_>>(), self.claims)
+        let bundle = self.received.backend.bundle();
+        let uses = bundle.history_uses(&self.received.tool_id, arguments, &self.claims.user.id);
+        CallHistories::new(&uses.flatten().collect::<Vec<_>>(), self.claims)
     }
 
     fn approval(

@@ -87,3 +87,14 @@ def test_the_last_good_history_counts_until_history_toml_is_mended(perpro):
         replace(history, "send_vocher", "send_voucher")
         wait_for_server_log(perpro, 0, "starts afresh")
         eventually(lambda: alice.run("send_voucher", order) == "allow", "the new window")
+
+
+def test_renaming_a_history_logs_its_fresh_start(perpro):
+    use_example(perpro, "history")
+    history = perpro.folder / "policies/history.toml"
+    unread = '[unread]\ntools = ["shop/get_order"]\nper = "user"\nwindow = "1d"'
+    perpro.append("policies/history.toml", unread)
+    with serving(perpro):
+        replace(history, "[unread]", "[renamed]")
+
+        wait_for_server_log(perpro, 0, "starts afresh")

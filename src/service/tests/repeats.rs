@@ -105,6 +105,22 @@ async fn an_older_approval_does_not_run_a_rejected_repeat(engine: Engine) {
 }
 
 #[tokio::test]
+async fn a_call_that_writes_a_default_out_is_a_repeat() {
+    let mut w = world(Engine::Sqlite).await;
+    let with_default = r#""other"], "default": "other""#;
+    w.reload(|files| files.edit("policies/backends/orders.toml", r#""other"]"#, with_default));
+    let token = w.token("orders").await;
+    let because = |reason: &str| {
+        let arguments = json!({ "order_id": "9917", "amount": 100, "reason": reason });
+        call(&token, "orders/refund_order", &arguments.to_string(), reason)
+    };
+    w.attempt(&refund(&token, 100, "a")).await;
+
+    assert_eq!(w.answer(&because("other")).await, "approval-required");
+    assert_eq!(w.answer(&because("damaged")).await, "allow");
+}
+
+#[tokio::test]
 async fn a_change_of_the_window_forgets_no_call() {
     for window in ["5m", "2h"] {
         let mut w = world(Engine::Sqlite).await;
