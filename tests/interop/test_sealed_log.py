@@ -303,6 +303,18 @@ def test_a_server_without_a_key_exports_at_once_and_begins_again_when_it_gets_on
 # Cursors, copies and backups
 
 
+@pytest.mark.parametrize("before", ["", "{}\n", '{}\n{"id": "01'])
+def test_an_export_to_a_file_goes_on_from_a_new_line(perpro, before):
+    output = perpro.folder / "log.jsonl"
+    output.write_text(before)
+    command = [perpro.binary, "log", "export", "--cursor-file", "cursor"]
+    with perpro.serving(), output.open("a") as file:
+        lines = add_range(perpro)
+        subprocess.run(command, cwd=perpro.folder, stdout=file, check=True, timeout=PATIENCE)
+
+    assert output.read_text().splitlines() == before.splitlines() + lines
+
+
 def test_a_damaged_cursor_never_skips_lines(perpro):
     cursor = perpro.folder / "cursor"
     with perpro.serving():

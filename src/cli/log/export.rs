@@ -1,7 +1,8 @@
 //! `perpro log export`.
 
 use std::{
-    io::{self, Write},
+    fs::File,
+    io::{self, Read, Seek, SeekFrom, Write},
     path::{Path, PathBuf},
 };
 
@@ -37,6 +38,10 @@ pub async fn run(args: Args, operator: &Operator, context: &Context) -> Result {
         include_unsealed: !args.follow && cursor_file.is_none(),
         wait: args.follow.then_some(FOLLOW_WAIT),
     };
+    if cursor_file.is_some() && output_ends_in_half_a_line().unwrap_or(false) {
+        // Or else the first line of this run would be joined to it, and lost.
+        writeln!(io::stdout()).map_err(|error| format!("cannot write the output: {error}"))?;
+    }
     let mut admin = None;
     let mut reconnection = Reconnection::default();
     loop {
@@ -99,6 +104,19 @@ fn read_cursor(path: &Path) -> Result<String> {
     Ok(Source::read(path)?.text.trim().to_owned())
 }
 
+/// Fails where the output cannot be opened again for reading, which takes Linux.
+fn output_ends_in_half_a_line() -> io::Result<bool> {
+    let output = Path::new("/dev/stdout");
+    if !output.is_file() {
+        return Ok(false);
+    }
+    let mut file = File::open(output)?;
+    let mut last = [0];
+    file.seek(SeekFrom::End(-1))?;
+    file.read_exact(&mut last)?;
+    Ok(last != *b"\n")
+}
+
 fn write_lines(lines: &[String]) -> io::Result<()> {
     let mut stdout = io::stdout().lock();
     let mut whole_lines = String::new();
@@ -119,6 +137,6 @@ fn write_lines(lines: &[String]) -> io::Result<()> {
 fn sync_output() {
     #[cfg(unix)]
     if let Ok(descriptor) = std::os::fd::AsFd::as_fd(&io::stdout()).try_clone_to_owned() {
-        let _ = std::fs::File::from(descriptor).sync_data();
+        let _ = File::from(descriptor).sync_data();
     }
 }
