@@ -193,7 +193,7 @@ fn context_of(
     exposure: &Exposure,
     refusals: &mut Vec<Term>,
 ) -> Result<Vec<(&'static str, Typed)>, Doubt> {
-    let mut members = context::common(unknowns, rules);
+    let mut members = context::common(unknowns, rules, Name::Now);
     if let Some(read) = rules.input {
         members.push(("input", input.read(unknowns, read, refusals)?));
     }

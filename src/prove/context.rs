@@ -22,15 +22,19 @@ pub fn agent(unknowns: &mut Unknowns) -> Term {
     unknowns.value(Name::Agent, &TermType::String)
 }
 
-/// The members of the context that every action has.
-pub fn common(unknowns: &mut Unknowns, rules: &ActionRules<'_>) -> Vec<(&'static str, Typed)> {
+/// The members of the context that every action has. `time` is the unknown that stands for `now`.
+pub fn common(
+    unknowns: &mut Unknowns,
+    rules: &ActionRules<'_>,
+    time: Name,
+) -> Vec<(&'static str, Typed)> {
     let entity = |id, kind: BuiltIn| Typed::new(id, entity_type(kind.entity_type()));
     let mut members = vec![
         ("user", entity(id_of(unknowns, Person::User), BuiltIn::User)),
         ("agent", entity(agent(unknowns), BuiltIn::Agent)),
     ];
     if rules.reads_now {
-        let now = unknowns.value(Name::Now, &DATETIME);
+        let now = unknowns.value(time, &DATETIME);
         let [first, last] = TIDY_TIMES;
         unknowns.axioms.insert(is_real_time(&now));
         unknowns.tidy.insert(is_between(first.0, &now, last.0));

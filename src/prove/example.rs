@@ -32,6 +32,8 @@ pub struct Example {
 
     pub approver: User,
     pub reasons: Vec<String>,
+    /// `None` if no policy on `approve` reads it.
+    pub approval_time: Option<Time>,
 }
 
 /// A verdict, with what a comparison needs of it.
@@ -104,7 +106,8 @@ impl Example {
         let Self { user, agent, tool, .. } = self;
         let derived = &bundle.derive_for_approvers(tool, &self.arguments_json(), &user.id);
         let call = ApprovalQuestion { id: "test", user, agent, tool, risk, reasons, derived };
-        bundle.permits_approver(&self.approver, &call, self.now.unwrap_or_default()).is_some()
+        let now = self.approval_time.unwrap_or_default();
+        bundle.permits_approver(&self.approver, &call, now).is_some()
     }
 
     /// `None` if the bundle refuses the facts.

@@ -33,6 +33,7 @@ pub fn example_of(model: &Model, side: Side<'_>, tool: &str) -> Example {
         handed_by: text(Name::HandedBy).filter(|_| model.is_true(&Name::IsHandedOver)),
         approver: person(model, Person::Approver),
         reasons: model.texts(&Name::Reasons),
+        approval_time: text(Name::ApprovalTime).and_then(|time| time.parse().ok()),
     }
 }
 

@@ -44,7 +44,7 @@ pub fn may_delegate(unknowns: &mut Unknowns, side: Side<'_>) -> Result<Term, Dou
 
     let people = vec![(Person::User, user.clone())];
     let world = &World { side, fact_types: NO_FACTS, people, held_call: None };
-    let mut members = context::common(unknowns, &rules);
+    let mut members = context::common(unknowns, &rules, Name::Now);
     members.push(("scopes", Typed::plain(scopes)));
     let request = Request { world, resource: &agent, context: Typed::record(members) };
     let compiler = Compiler::new(side.bundle, &rules)?;
@@ -100,7 +100,7 @@ pub fn may_approve(
         people: vec![(Person::Approver, approver.clone()), (Person::User, user)],
         held_call: Some((id.clone(), attributes)),
     };
-    let context = Typed::record(context::common(unknowns, &rules));
+    let context = Typed::record(context::common(unknowns, &rules, Name::ApprovalTime));
     let request = Request { world, resource: &id, context };
     let compiler = Compiler::new(side.bundle, &rules)?;
     Ok(compiler.answer(unknowns, &request, BuiltIn::User, &approver)?.allows())

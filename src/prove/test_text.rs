@@ -113,7 +113,8 @@ pub fn of_delegation(name: &str, example: &Example) -> String {
 }
 
 pub fn of_approval(name: &str, example: &Example, reasons: &[String], before: &str) -> String {
-    let mut table = Table::new(name, Some("approve"), example);
+    let when_approved = Example { now: example.approval_time, ..example.clone() };
+    let mut table = Table::new(name, Some("approve"), &when_approved);
     table.text("tool", &example.tool);
     table.json("arguments", &example.arguments_json());
     table.list("reasons", reasons.iter().map(String::as_str));

@@ -40,6 +40,8 @@ pub enum Name {
     Tag(Person),
     Agent,
     Now,
+    /// When a held call is approved, which may be hours after it was made.
+    ApprovalTime,
     Exposure(&'static str),
     IsRepeat,
 

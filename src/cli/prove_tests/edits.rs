@@ -224,6 +224,26 @@ async fn what_cedar_alone_would_call_harmless_can_widen() {
     }
 }
 
+#[tokio::test]
+#[ignore = "needs cvc5"]
+async fn a_call_may_be_approved_at_another_hour_than_it_is_made() {
+    let with_night_from = |hour: &str| {
+        let policies = format!(
+            r#"@id("night")
+               forbid (principal, action == Action::"orders/cancel_order", resource)
+               when {{ context.now.toTime() >= duration("{hour}") }} unless {{ context.approved }};
+               @id("office-hours")
+               forbid (principal, action == Action::"approve", resource)
+               when {{ context.now.toTime() >= duration("17h") }};"#
+        );
+        bundle_at("policies").add(POLICIES, &policies)
+    };
+    assert_eq!(
+        differences(&prover().await, &with_night_from("22h"), &with_night_from("18h")).await,
+        ["orders/cancel_order: other-approvers"]
+    );
+}
+
 /// Each of these would pass for narrower, or for the same, by a reading of the edit alone.
 #[tokio::test]
 #[ignore = "needs cvc5"]
