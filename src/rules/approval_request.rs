@@ -222,23 +222,20 @@ impl ApprovalRequest {
     }
 }
 
-/// Refuses a call that a person has rejected for `reasons`, or for those and more. Reasons may
-/// lapse while a call waits, as a repeat's do, and the agent repeats it after any verdict.
+/// Refuses a call that a person has rejected, whatever its reasons are now. They may change while
+/// it waits, as a repeat's do, and the agent repeats it after any verdict.
 pub(super) fn check_not_rejected(
     claims: &TokenClaims,
     fingerprint: &str,
     key: &str,
-    reasons: &[String],
     rows: &Rows,
     now: Time,
 ) -> Result<(), Problem> {
-    let applies = |rejection: &&Approval| {
-        let rejected_for = &rejection.metadata.reasons;
-        now < rejection.expires
-            && reasons.iter().all(|reason| rejected_for.contains(reason))
-            && rejection.binding == Binding::new(claims, fingerprint, key, rejected_for).hash
+    let is_of_this_call = |approval: &&Approval| {
+        approval.binding == Binding::new(claims, fingerprint, key, &approval.metadata.reasons).hash
     };
-    rows.rejections.iter().find(applies).map_or(Ok(()), |rejection| Err(rejected(rejection)))
+    let mut in_force = rows.rejections.iter().filter(|approval| now < approval.expires);
+    in_force.find(is_of_this_call).map_or(Ok(()), |approval| Err(rejected(approval)))
 }
 
 /// Makes an approval usable again, after an attempt that had no effect.

@@ -225,7 +225,7 @@ impl<'a> Steps<'a> {
         let approval = match &permitted.approval {
             Some(request) => self.use_approval(request)?,
             None => {
-                self.check_not_rejected(&[])?;
+                self.check_not_rejected()?;
                 None
             }
         };
@@ -330,7 +330,7 @@ impl<'a> Steps<'a> {
             (Some(request), Some(held)) if request.is_covered_by(&held) => Some(held),
             (Some(request), _) => self.use_approval(request)?,
             (None, held) => {
-                self.check_not_rejected(&[])?;
+                self.check_not_rejected()?;
                 held
             }
         };
@@ -362,7 +362,7 @@ impl<'a> Steps<'a> {
         if self.rows.revocations.iter().any(|revocation| revocation.ends(claims.issued)) {
             return Err(revocation::token_revoked());
         }
-        self.check_not_rejected(&request.reasons)?;
+        self.check_not_rejected()?;
         let context = ApprovalContext {
             claims,
             decision_id: &self.call.decision_id,
@@ -386,12 +386,11 @@ impl<'a> Steps<'a> {
         }
     }
 
-    /// `reasons` are those for which the call needs approval now.
-    fn check_not_rejected(&mut self, reasons: &[String]) -> Result<(), Problem> {
+    fn check_not_rejected(&mut self) -> Result<(), Problem> {
         let JudgedCall { claims, idempotency, .. } = self.call;
         let Some(Idempotency { fingerprint, .. }) = idempotency else { return Ok(()) };
         let key = Idempotency::given_key(idempotency.as_ref());
-        approval_request::check_not_rejected(claims, fingerprint, key, reasons, self.rows, self.now)
+        approval_request::check_not_rejected(claims, fingerprint, key, self.rows, self.now)
             .inspect_err(|problem| self.references.approval_id = problem.approval_id.clone())
     }
 

@@ -330,8 +330,10 @@ impl<'a> CallAuthorization<'a> {
 
     /// The histories that arguments which break their schema can still be recorded in.
     fn usable_histories(&self) -> CallHistories {
-        let Ok(arguments) = self.arguments.json() else { return CallHistories::default() };
         let bundle = self.received.backend.bundle();
+        // Their defaults are about to be filled in.
+        let arguments = self.arguments.check_size(bundle.arguments(&self.received.tool_id));
+        let Ok(arguments) = arguments else { return CallHistories::default() };
         let uses = bundle.history_uses(&self.received.tool_id, arguments, &self.claims.user.id);
         CallHistories::new(&uses.flatten().collect::<Vec<_>>(), self.claims)
     }

@@ -8,6 +8,7 @@ on_each_engine!(
     only_a_call_that_may_have_run_within_the_window_counts,
     a_rejected_repeat_stays_rejected_after_the_window,
     an_older_approval_does_not_run_a_rejected_repeat,
+    a_rejected_call_stays_rejected_when_it_becomes_a_repeat,
 );
 
 async fn world(engine: Engine) -> World {
@@ -102,6 +103,17 @@ async fn an_older_approval_does_not_run_a_rejected_repeat(engine: Engine) {
     let problem = w.problem(&second).await;
     assert_eq!(problem.kind, ProblemType::ApprovalRejected);
     assert_eq!(problem.approval_id, Some(as_repeat));
+}
+
+async fn a_rejected_call_stays_rejected_when_it_becomes_a_repeat(engine: Engine) {
+    let w = world(engine).await;
+    let token = w.token("orders").await;
+    let [rejected, approved] = ["a", "b"].map(|key| refund(&token, 8000, key));
+    w.decide(&w.held(&rejected).await, false).await.unwrap();
+    w.decide(&w.held(&approved).await, true).await.unwrap();
+    w.attempt(&approved).await;
+
+    assert_eq!(w.answer(&rejected).await, "approval-rejected");
 }
 
 #[tokio::test]
