@@ -280,7 +280,7 @@ fn announce(role: BundleRole, bundle: &Bundle, warnings: &Diagnostics) {
 
 fn warn_of_fresh_histories(old: &Bundle, new: &Bundle) {
     for history in &new.histories {
-        if !old.histories.iter().any(|it| it.name == history.name && history.continues(it)) {
+        if !old.histories.iter().any(|it| history.continues(it)) {
             let cause = "it is new, or its name, per, key, sum or window has changed";
             tracing::warn!(history = history.name, %cause, "a history starts afresh");
         }

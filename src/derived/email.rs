@@ -2,7 +2,10 @@
 
 use url::Host;
 
-use super::{folding::fold, glob::USER};
+use super::{
+    folding::{fold, fold_domain},
+    glob::USER,
+};
 use crate::model::text::{is_hidden, is_plain_host};
 
 const FORM: &str =
@@ -17,11 +20,10 @@ pub fn read(text: &str) -> Result<String, &'static str> {
     Ok(format!("{mailbox}@{}", read_domain(domain).ok_or(FORM)?))
 }
 
-/// The address as a sender of IDNA 2003 reads it, for which "ß" is "ss". `None` if its domain is
-/// ASCII.
+/// The address as a sender of IDNA 2003 reads it. `None` if its domain is ASCII.
 pub fn with_folded_domain(address: &str) -> Option<String> {
-    let (mailbox, domain) = address.split_once('@').filter(|(_, it)| it.contains("xn--"))?;
-    let folded = read_domain(&fold(&url::quirks::domain_to_unicode(domain)))?;
+    let (mailbox, domain) = address.split_once('@')?;
+    let folded = read_domain(&fold_domain(domain)?)?;
     Some(format!("{mailbox}@{folded}"))
 }
 

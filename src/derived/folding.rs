@@ -22,6 +22,12 @@ pub fn fold(text: &str) -> Cow<'_, str> {
     lower.flat_map(char::to_lowercase).nfkc().collect::<String>().into()
 }
 
+/// A domain in punycode as IDNA 2003 reads it, for which "ß" is "ss". `None` if it is plain ASCII.
+pub fn fold_domain(domain: &str) -> Option<String> {
+    let unicode = domain.contains("xn--").then(|| url::quirks::domain_to_unicode(domain))?;
+    Some(fold(&unicode).into_owned())
+}
+
 /// The text after each round of percent-decoding that changes it.
 pub fn decodings(text: &str) -> impl Iterator<Item = String> {
     let decode = |text: &str| {

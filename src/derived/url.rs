@@ -7,7 +7,7 @@ use percent_encoding::{AsciiSet, CONTROLS, utf8_percent_encode};
 use url::{Host, Url};
 
 use super::{
-    folding::{decodings, fold},
+    folding::{decodings, fold_domain},
     glob::USER,
 };
 use crate::model::text::is_plain_host;
@@ -50,11 +50,11 @@ fn goes_up(path: &str) -> bool {
     bare.any(|segment| segment.trim_end_matches(' ') == "..")
 }
 
-/// The URL as a client of IDNA 2003 reads it, for which "ß" is "ss". `None` if its host is ASCII.
+/// The URL as a client of IDNA 2003 reads it. `None` if its host is ASCII.
 pub fn with_folded_host(url: &Url) -> Option<Url> {
-    let domain = url.domain().filter(|domain| domain.contains("xn--"))?;
+    let domain = fold_domain(url.domain()?)?;
     let mut folded = url.clone();
-    folded.set_host(Some(&fold(&url::quirks::domain_to_unicode(domain)))).ok()?;
+    folded.set_host(Some(&domain)).ok()?;
     Some(folded)
 }
 
