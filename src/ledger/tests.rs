@@ -297,7 +297,7 @@ async fn in_a_group_a_damaged_meter_fails_only_the_rules_that_read_it() {
 #[tokio::test]
 #[ignore = "needs a PostgreSQL server in PERPRO_TEST_POSTGRES"]
 async fn a_busy_users_next_group_waits_for_its_lock_in_the_database() {
-    // Sessions that wait for one which this session holds up.
+    // Counts the connections that wait for a user's lock, whose holder waits for `blocker`.
     const NEXT_IN_LINE: &str = "SELECT count(*) FROM pg_locks AS next, pg_locks AS running
         WHERE NOT next.granted AND next.locktype = 'advisory' AND NOT running.granted
         AND running.pid = ANY (pg_blocking_pids(next.pid))

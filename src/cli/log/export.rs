@@ -104,7 +104,7 @@ fn read_cursor(path: &Path) -> Result<String> {
     Ok(Source::read(path)?.text.trim().to_owned())
 }
 
-/// Fails where the output cannot be opened again for reading, which takes Linux.
+/// Opens the output again to read its last byte. That fails on an empty file, and outside Linux.
 fn output_ends_in_half_a_line() -> io::Result<bool> {
     let output = Path::new("/dev/stdout");
     if !output.is_file() {

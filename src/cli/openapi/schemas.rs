@@ -62,7 +62,7 @@ impl<'a> Schemas<'a> {
         if self.keywords > MAX_KEYWORDS {
             return Err(format!("its schemas have more than {MAX_KEYWORDS} keywords in all"));
         }
-        // Its target deals with the read-only properties.
+        // A bare reference leaves the read-only properties to its target.
         let is_bare_reference = keywords.keys().all(|keyword| keyword == "$ref");
         let mut read_only = inherited.clone();
         if !is_bare_reference {
